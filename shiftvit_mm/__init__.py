@@ -1,0 +1,26 @@
+"""ShiftViT and Swin backbones for OpenMMLab.
+
+Importing this package arms the compatibility remedies and registers the backbones. It imports no
+task library.
+"""
+
+from importlib import import_module
+from typing import Any
+
+from . import compat
+from .version import __version__
+
+compat.arm()
+
+from . import models  # noqa: E402
+
+__all__ = ["__version__", "models"]
+
+_API_MODULES = {"load": "predictor", "train": "train", "test": "test"}
+
+
+def __getattr__(name: str) -> Any:
+    """Import `load`, `train` and `test` on first use: a config needs only the backbones."""
+    if name not in _API_MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.apis.{_API_MODULES[name]}"), name)

@@ -1,0 +1,48 @@
+"""The `shiftvit-mm` command. Each module of `commands/` is one subcommand."""
+
+import argparse
+import inspect
+import pkgutil
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from ..errors import UserError
+from ..version import __version__
+from . import commands
+
+INTERRUPTED = 130
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="shiftvit-mm",
+        description="Train, score and use ShiftViT and Swin models.",
+        epilog="Example: shiftvit-mm demo",
+    )
+    parser.add_argument("--version", action="version", version=__version__)
+    subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
+    for entry in pkgutil.iter_modules(commands.__path__):
+        command = import_module(f"{commands.__name__}.{entry.name}")
+        description = inspect.getdoc(command) or ""
+        subparser = subparsers.add_parser(
+            entry.name,
+            help=description.partition("\n")[0],
+            description=description,
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+        )
+        command.add_arguments(subparser)
+        subparser.set_defaults(run=command.run)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    args = build_parser().parse_args(argv)
+    try:
+        return args.run(args) or 0
+    except UserError as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt as interrupt:
+        print(str(interrupt) or "Interrupted.", file=sys.stderr)
+        return INTERRUPTED

@@ -1,0 +1,14 @@
+"""mmengine's `AmpOptimWrapper` refuses the CPU, where bfloat16 needs no loss scaling."""
+
+from functools import partial
+from types import ModuleType
+
+from mmengine.device import get_device
+from torch.amp import GradScaler
+
+
+def allow_cpu(amp_wrapper: ModuleType) -> None:
+    if get_device() == "cpu":
+        vars(amp_wrapper).update(
+            is_cuda_available=lambda: True, GradScaler=partial(GradScaler, "cpu", enabled=False)
+        )

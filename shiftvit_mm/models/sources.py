@@ -1,0 +1,119 @@
+"""Read a checkpoint from a path, a URL or the Hugging Face hub, running nothing from the file."""
+
+import hashlib
+import json
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from os import PathLike
+from pathlib import Path
+from pickle import UnpicklingError
+from typing import Any
+from urllib.parse import urlparse
+
+import torch
+from safetensors import safe_open
+from torch import Tensor
+
+from ..errors import UserError
+
+FORMAT_VERSION = 1
+SAFETENSORS_META_KEY = "shiftvit_mm"
+_WEIGHT_KEYS = ("state_dict", "model", "model_state_dict")
+_HUB_FILES = ("model.safetensors", "pytorch_model.bin")
+OTHER_WEIGHTS = (
+    "Pass --pretrained with a file that you have, pretrain with the matching *_imagenet.py config "
+    "and pass its best.pth, or pass --pretrained none to start from random weights."
+)
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """`meta` is plain data; `extras` holds all else, such as the optimizer's state."""
+
+    tensors: dict[str, Tensor]
+    meta: dict[str, Any] = field(default_factory=dict)
+    extras: dict[str, Any] = field(default_factory=dict)
+
+
+def read_checkpoint(source: str | PathLike[str]) -> Checkpoint:
+    path = fetch(source)
+    try:
+        checkpoint = _read_safetensors(path) if path.suffix == ".safetensors" else _read_torch(path)
+    except (UserError, MemoryError):
+        raise
+    except UnpicklingError as error:
+        culprit = re.search(r"GLOBAL (\S+)|the attribute \S+", str(error))
+        raise UserError(
+            f"{source} is not a checkpoint of tensors and plain data"
+            + (f": it refers to {culprit[1] or culprit[0]}" if culprit else "")
+            + ". It was refused and nothing in it was run. Ask its author for the weights alone."
+        ) from error
+    except Exception as error:  # A cut file fails in a different way at each length.
+        raise UserError(
+            f"{source} is cut short, damaged or not a checkpoint. Copy or download it again."
+        ) from error
+    version = checkpoint.meta.get("format_version", FORMAT_VERSION)
+    if version not in range(1, FORMAT_VERSION + 1):
+        raise UserError(f"{source} has checkpoint format {version!r}. Upgrade shiftvit_mm.")
+    return checkpoint
+
+
+def fetch(source: str | PathLike[str]) -> Path:
+    """Return a local file for `source`, downloading it once if it is remote."""
+    name = str(source)
+    if name.startswith(("hf://", "http://", "https://")):
+        try:
+            return _from_hub(name) if name.startswith("hf://") else _from_url(name)
+        except Exception as error:  # Each client has its own family of errors.
+            reason = str(error).strip().partition("\n")[0]
+            raise UserError(f"Could not download {name} ({reason}). {OTHER_WEIGHTS}") from error
+    path = Path(name).expanduser()
+    if not path.is_file():
+        raise UserError(
+            f"There is no checkpoint file {name}. Give a .pth or .safetensors file, a URL or "
+            "hf://owner/repo."
+        )
+    return path
+
+
+def _from_hub(name: str) -> Path:
+    from huggingface_hub import hf_hub_download
+    from huggingface_hub.errors import EntryNotFoundError
+
+    owner, repo, *file = name.removeprefix("hf://").split("/", 2)
+    preferred, older = (file[0], file[0]) if file else _HUB_FILES
+    try:
+        return Path(hf_hub_download(f"{owner}/{repo}", preferred))
+    except EntryNotFoundError:
+        return Path(hf_hub_download(f"{owner}/{repo}", older))
+
+
+def _from_url(url: str) -> Path:
+    # The digest keeps two URLs that end in the same file name apart.
+    digest = hashlib.sha256(url.encode()).hexdigest()[:12]
+    path = Path(torch.hub.get_dir(), "checkpoints", f"{digest}-{Path(urlparse(url).path).name}")
+    if not path.is_file():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        torch.hub.download_url_to_file(url, str(path))
+    return path
+
+
+def _read_safetensors(path: Path) -> Checkpoint:
+    with safe_open(path, "pt") as file:
+        meta = json.loads((file.metadata() or {}).get(SAFETENSORS_META_KEY, "{}"))
+        return Checkpoint({name: file.get_tensor(name) for name in file.keys()}, dict(meta))  # noqa: SIM118
+
+
+def _read_torch(path: Path) -> Checkpoint:
+    content = dict(torch.load(path, map_location="cpu", weights_only=True))
+    key = next((key for key in _WEIGHT_KEYS if isinstance(content.get(key), Mapping)), None)
+    weights, extras = (content.pop(key), content) if key else (content, {})
+    tensors = {
+        name.removeprefix("module."): value
+        for name, value in weights.items()
+        if isinstance(value, Tensor)
+    }
+    if not tensors:
+        raise UserError(f"{path} holds no weights, at its top or under {', '.join(_WEIGHT_KEYS)}.")
+    return Checkpoint(tensors, dict(extras.pop("meta", {})), extras)
