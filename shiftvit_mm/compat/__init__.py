@@ -2,7 +2,7 @@
 
 from wrapt import register_post_import_hook
 
-from . import cpu_amp, cpu_distributed, mmcv_ops, multimodal, safe_globals
+from . import cpu_amp, cpu_distributed, mmcv_ops, multimodal, pkg_resources_warning, safe_globals
 
 # Each remedy runs once its module is imported, at once if that has already happened.
 _REMEDIES = {
@@ -15,5 +15,6 @@ _REMEDIES = {
 
 def arm() -> None:
     safe_globals.allow_checkpoint_classes()
+    pkg_resources_warning.silence()
     for module, remedy in _REMEDIES.items():
         register_post_import_hook(remedy, module)

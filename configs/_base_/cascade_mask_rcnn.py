@@ -1,0 +1,23 @@
+_base_ = "mmdet::_base_/models/cascade-mask-rcnn_r50_fpn.py"
+
+custom_imports = dict(imports=["shiftvit_mm", "shiftvit_mm.engine.optimizer"])
+model = dict(
+    backbone=dict(_delete_=True, out_indices=(0, 1, 2, 3)),
+    # Swin's box heads: four convolutions and one FC, with GIoU loss on per-class decoded boxes.
+    roi_head=dict(
+        bbox_head=[
+            dict(
+                stage,
+                type="ConvFCBBoxHead",
+                num_shared_convs=4,
+                num_shared_fcs=1,
+                conv_out_channels=256,
+                norm_cfg=dict(type="SyncBN"),
+                reg_class_agnostic=False,
+                reg_decoded_bbox=True,
+                loss_bbox=dict(type="GIoULoss", loss_weight=10.0),
+            )
+            for stage in _base_.model.roi_head.bbox_head
+        ]
+    ),
+)

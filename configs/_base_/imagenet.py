@@ -1,0 +1,24 @@
+# ShiftViT's ImageNet recipe. Unlike mmpretrain's for Swin, it repeats augmentation and never clips.
+_base_ = ["mmpretrain::_base_/datasets/imagenet_bs64_swin_224.py", "runtime.py"]
+
+default_scope = "mmpretrain"
+env_cfg = dict(cudnn_benchmark=True)
+train_dataloader = dict(
+    batch_size=128, num_workers=16, sampler=dict(type="RepeatAugSampler", num_repeats=3)
+)
+val_dataloader = dict(num_workers=16)
+test_dataloader = dict(num_workers=16)
+
+auto_scale_lr = dict(enable=False, base_batch_size=1024)
+optim_wrapper = dict(
+    type="OptimWrapper",
+    constructor="shiftvit_mm.ComposedRulesConstructor",
+    optimizer=dict(type="AdamW", lr=1e-3, weight_decay=0.05),
+    paramwise_cfg=dict(flat_decay_mult=0.0, position_decay_mult=0.0),
+)
+train_cfg = dict(by_epoch=True, max_epochs=300, val_interval=1)
+param_scheduler = [
+    dict(type="LinearLR", start_factor=1e-3, end=20, convert_to_iter_based=True),
+    dict(type="CosineAnnealingLR", eta_min=1e-5, begin=20, convert_to_iter_based=True),
+]
+visualizer = dict(type="UniversalVisualizer", vis_backends=[dict(type="LocalVisBackend")])

@@ -1,0 +1,9 @@
+env_cfg = dict(
+    mp_cfg=dict(mp_start_method="fork", opencv_num_threads=0),
+    dist_cfg=dict(backend="nccl"),
+)
+randomness = dict(seed=0)
+load_from = None
+resume = False
+val_cfg = dict()
+test_cfg = dict()

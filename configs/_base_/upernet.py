@@ -1,0 +1,9 @@
+_base_ = "mmseg::_base_/models/upernet_swin.py"
+
+custom_imports = dict(imports=["shiftvit_mm", "shiftvit_mm.engine.optimizer"])
+model = dict(
+    data_preprocessor=dict(size=(512, 512)),
+    backbone=dict(_delete_=True, out_indices=(0, 1, 2, 3)),
+    decode_head=dict(num_classes=150),
+    auxiliary_head=dict(num_classes=150),
+)

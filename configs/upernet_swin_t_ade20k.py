@@ -1,0 +1,9 @@
+_base_ = ["_base_/upernet.py", "_base_/backbones/swin_t.py", "_base_/ade20k.py"]
+
+model = dict(
+    backbone=dict(
+        _base_.backbone, drop_path_rate=0.3, pad_small_map=True, init_cfg=_base_.imagenet_weights
+    ),
+    decode_head=dict(in_channels=_base_.channels),
+    auxiliary_head=dict(in_channels=_base_.channels[2]),
+)

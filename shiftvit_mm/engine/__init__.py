@@ -1,0 +1,1 @@
+"""Training and scoring on top of mmengine's runner."""

@@ -1,0 +1,42 @@
+"""What the user sees while a run goes on. Everything else goes only to the log file."""
+
+import logging
+import sys
+from collections.abc import Iterable
+from typing import Any
+
+from mmengine.dist import is_main_process
+from mmengine.logging import MMLogger
+from tqdm import tqdm
+
+_PIPED_REFRESH_SECONDS = 30
+
+
+def say(message: str) -> None:
+    """Show `message` above the progress bar, and log it."""
+    logger = MMLogger.get_current_instance()
+    if not any(handler.level <= logging.INFO for handler in _console_handlers(logger)):
+        logger.info(message)
+    if is_main_process():
+        tqdm.write(message, file=sys.stderr)
+
+
+def keep_off_console(logger: logging.Logger) -> None:
+    for handler in _console_handlers(logger):
+        handler.setLevel(logging.ERROR)
+
+
+def progress_bar(items: Iterable[Any] | None = None, **options: Any) -> tqdm:
+    interval = 0.2 if sys.stderr.isatty() else _PIPED_REFRESH_SECONDS
+    return tqdm(
+        items,
+        disable=not is_main_process(),
+        dynamic_ncols=True,
+        mininterval=interval,
+        maxinterval=_PIPED_REFRESH_SECONDS,
+        **options,
+    )
+
+
+def _console_handlers(logger: logging.Logger) -> list[logging.Handler]:
+    return [handler for handler in logger.handlers if not isinstance(handler, logging.FileHandler)]

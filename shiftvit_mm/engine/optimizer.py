@@ -1,0 +1,65 @@
+"""Optimizer construction whose per-tensor rules compose, in as few groups as they allow."""
+
+from typing import Any
+
+from mmengine.optim import DefaultOptimWrapperConstructor
+from torch import nn
+
+from ..registry import OPTIM_WRAPPER_CONSTRUCTORS
+from .console import say
+
+_POSITION_TENSORS = ("relative_position_bias_table", "pos_embed", "cls_token")
+_FUSED_OPTIMIZERS = ("Adam", "AdamW", "SGD")
+
+
+@OPTIM_WRAPPER_CONSTRUCTORS.register_module()
+class ComposedRulesConstructor(DefaultOptimWrapperConstructor):
+    """mmengine's `paramwise_cfg`, with `custom_keys` multiplying the other rules.
+
+    In mmengine a matching key cancels them, so a backbone's `lr_mult` brings weight decay back on
+    its norms. Here each setting comes from the longest matching key that gives it. The extra rule
+    `position_decay_mult` covers position tables and class tokens.
+    """
+
+    def __init__(
+        self, optim_wrapper_cfg: dict[str, Any], paramwise_cfg: dict[str, Any] | None = None
+    ) -> None:
+        super().__init__(optim_wrapper_cfg, paramwise_cfg)
+        self.paramwise_cfg: dict[str, Any] = dict(self.paramwise_cfg)
+        self.custom_keys = self.paramwise_cfg.get("custom_keys", {})
+        if self.custom_keys:
+            self.paramwise_cfg["custom_keys"] = {}
+        if self.optimizer_cfg["type"] in _FUSED_OPTIMIZERS and "foreach" not in self.optimizer_cfg:
+            self.optimizer_cfg: dict[str, Any] = {"fused": True, **self.optimizer_cfg}
+
+    def add_params(self, params: list[dict[str, Any]], module: nn.Module, **nested: Any) -> None:  # type: ignore[override]
+        if nested:  # The base class walks the module tree through this method.
+            super().add_params(params, module, **nested)
+            return
+        single_groups: list[dict[str, Any]] = []
+        super().add_params(single_groups, module)
+        names = {parameter: name for name, parameter in module.named_parameters()}
+        for key in self.custom_keys:
+            if not any(key in f".{name}" for name in names.values()):
+                say(f"paramwise_cfg: the custom key {key!r} matches no parameter.")
+
+        merged: dict[str, dict[str, Any]] = {}
+        for group in single_groups:
+            (parameter,) = group.pop("params")
+            settings = self._compose(names[parameter], group)
+            identity = repr(sorted(settings.items()))
+            merged.setdefault(identity, {**settings, "params": []})["params"].append(parameter)
+        params.extend(merged.values())
+
+    def _compose(self, name: str, settings: dict[str, Any]) -> dict[str, Any]:
+        custom: dict[str, Any] = {}
+        for key in sorted(self.custom_keys, key=len):
+            if key in f".{name}":
+                custom.update(self.custom_keys[key])
+        decay_mult = custom.pop("decay_mult", 1.0)
+        if name.endswith(_POSITION_TENSORS):
+            decay_mult *= self.paramwise_cfg.get("position_decay_mult", 1.0)
+        composed = {"lr": settings.get("lr", self.base_lr) * custom.pop("lr_mult", 1.0)}
+        if self.base_wd is not None:
+            composed["weight_decay"] = settings.get("weight_decay", self.base_wd) * decay_mult
+        return composed | custom
