@@ -1,0 +1,114 @@
+"""Find, check and read image files, by the same rules for training and prediction."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+from PIL import ExifTags, Image, ImageFile
+
+from ..errors import UserError
+
+IMAGE_SUFFIXES = (".bmp", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp")
+MAX_PIXELS = 170_000_000
+_LITTER = {"__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "System Volume Information"}
+# A file that ends as its format must is whole, which spares decoding it.
+_ENDINGS = {"JPEG": b"\xff\xd9", "MPO": b"\xff\xd9", "PNG": b"IEND\xaeB`\x82"}
+
+StrPath = str | os.PathLike[str]
+
+
+class Header(NamedTuple):
+    """The stored size of an image, and the EXIF orientation that turns it upright."""
+
+    width: int
+    height: int
+    orientation: int
+
+    @property
+    def upright_size(self) -> tuple[int, int]:
+        return (self.height, self.width) if self.orientation > 4 else (self.width, self.height)
+
+
+def read_image(path: StrPath) -> np.ndarray:
+    """Return the image as BGR uint8, turned upright as its EXIF orientation says."""
+    with open_image(path):
+        return decode_image(path)
+
+
+def decode_image(path: StrPath, *, upright: bool = True) -> np.ndarray:
+    """Read an image whose size has been checked."""
+    flags = cv2.IMREAD_COLOR if upright else cv2.IMREAD_COLOR | cv2.IMREAD_IGNORE_ORIENTATION
+    with open(path, "rb") as file:  # noqa: PTH123  (making a Path costs more than a small image)
+        image = cv2.imdecode(np.frombuffer(file.read(), np.uint8), flags)
+    if image is None:
+        raise UserError(f"{path} is cut short or damaged. Replace or remove it.")
+    return image
+
+
+@contextmanager
+def open_image(path: StrPath) -> Iterator[ImageFile.ImageFile]:
+    """Open an image within the pixel limit. Any failure to read it becomes a `UserError`."""
+    too_large = f"{path} has more than {MAX_PIXELS:,} pixels. Shrink it or cut it into tiles."
+    try:
+        with Image.open(path) as image:
+            if image.width * image.height > MAX_PIXELS:
+                raise UserError(too_large)
+            yield image
+    except UserError:
+        raise
+    except Image.DecompressionBombError as error:
+        raise UserError(too_large) from error
+    except (OSError, SyntaxError, ValueError, cv2.error) as error:
+        reason = getattr(error, "strerror", None) or "cut short, damaged or not an image"
+        raise UserError(f"{path} cannot be read: {reason}. Replace or remove it.") from error
+
+
+def check_image(path: StrPath) -> Header:
+    """Make sure that an image is whole, without decoding it where that can be avoided."""
+    with open_image(path) as image:
+        orientation = 1
+        if "exif" in image.info:
+            orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
+        header = Header(*image.size, orientation if orientation in range(1, 9) else 1)
+        ending = _ENDINGS.get(image.format or "")
+        if ending and image.fp:
+            image.fp.seek(-len(ending), os.SEEK_END)
+            if image.fp.read() == ending:
+                return header
+        decode_image(path)
+        return header
+
+
+def list_images(folder: StrPath) -> list[Path]:
+    """Return the images at any depth under `folder`, sorted, without system litter."""
+    return [Path(folder, name) for name in image_names(folder)]
+
+
+def image_names(folder: StrPath) -> list[str]:
+    """As `list_images`, but as '/'-separated names relative to `folder`."""
+    return sorted(_walk(os.fspath(folder), "", ()))
+
+
+def is_litter(name: str) -> bool:
+    return name.startswith(".") or name in _LITTER
+
+
+def _walk(folder: str, prefix: str, ancestors: tuple[str, ...]) -> Iterator[str]:
+    real = os.path.realpath(folder)
+    if real in ancestors:  # A link back up the tree.
+        return
+    try:
+        entries = list(os.scandir(folder))
+    except OSError as error:
+        raise UserError(f"The folder {folder} cannot be read: {error.strerror}.") from error
+    for entry in entries:
+        if is_litter(entry.name):
+            continue
+        if entry.is_dir():
+            yield from _walk(entry.path, f"{prefix}{entry.name}/", (*ancestors, real))
+        elif entry.name.lower().endswith(IMAGE_SUFFIXES):
+            yield prefix + entry.name
