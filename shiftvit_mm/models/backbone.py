@@ -1,0 +1,162 @@
+"""What every backbone shares: presets, and loading a checkpoint whole or not at all."""
+
+import re
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any, ClassVar
+
+from mmengine.logging import print_log
+from mmengine.model import BaseModule, initialize
+from torch import Tensor
+
+from ..errors import UserError
+from .sources import read_checkpoint
+
+Tensors = dict[str, Tensor]
+Config = Mapping[str, Any]
+Renames = Sequence[tuple[str, str]]
+
+PREFIX = "backbone."
+_CLASSIFIER: Renames = [(r"^(?:head|classifier|head\.layers\.head)\.(weight|bias)$", r"head.fc.\1")]
+_BESIDE_TRUNK = re.compile(r"(head|\w+_head|neck|classifier|pooler)\.")
+
+
+def rename(tensors: Mapping[str, Tensor], renames: Renames) -> Tensors:
+    """Apply every (pattern, replacement) to every name, in order."""
+    renamed = {}
+    for name, tensor in tensors.items():
+        for pattern, replacement in renames:
+            name = re.sub(pattern, replacement, name)
+        renamed[name] = tensor
+    return renamed
+
+
+def resolve_arch(arch: str | Config, presets: Mapping[str, Config], **defaults: Any) -> Config:
+    """Return a preset, or a complete dict with the presets' keys."""
+    if isinstance(arch, str) and arch in presets:
+        return {**defaults, **presets[arch]}
+    keys = {*defaults, *next(iter(presets.values()))}
+    if isinstance(arch, Mapping) and {*defaults, *arch} == keys:
+        return {**defaults, **arch}
+    raise UserError(
+        f"arch is {arch!r}. Give one of {', '.join(presets)}, or a dict of "
+        f"{', '.join(sorted(keys))}."
+    )
+
+
+class Backbone(BaseModule):
+    """A subclass names its stem's keys and translates the layouts that it knows."""
+
+    # The name of the stem's weight in each layout. What precedes it is the trunk's prefix.
+    stem_keys: ClassVar[tuple[str, ...]]
+
+    def translate(self, trunk: Tensors) -> Tensors:
+        """Return the trunk in our layout, less any tensors that are known to be of no use."""
+        raise NotImplementedError
+
+    def may_be_absent(self, name: str) -> bool:
+        """Whether a checkpoint from another task can lack this tensor of ours."""
+        return False
+
+    def convert_checkpoint(self, tensors: Mapping[str, Tensor]) -> Tensors:
+        """Turn any known layout, bare or in a whole model, into the keys of our whole model."""
+        prefix = self._find_trunk(tensors)
+        trunk, rest = {}, {}
+        for name, tensor in tensors.items():
+            short = name.removeprefix(prefix)
+            in_trunk = name.startswith(prefix) and not _BESIDE_TRUNK.match(short)
+            (trunk if in_trunk else rest)[short] = tensor
+        trunk = self.translate(trunk)
+        self._check_fit(trunk)
+        return {PREFIX + name: tensor for name, tensor in trunk.items()} | rename(rest, _CLASSIFIER)
+
+    def init_weights(self) -> None:
+        """Apply `init_cfg`. The random initial weights date from the constructor."""
+        if self.is_init:
+            return
+        configs = [self.init_cfg] if isinstance(self.init_cfg, Mapping) else self.init_cfg or []
+        initialize(self, [config for config in configs if config["type"] != "Pretrained"])
+        for config in configs:
+            if config["type"] == "Pretrained":
+                self._load_pretrained(config["checkpoint"], config.get("prefix") or "")
+        self.is_init = True
+
+    def _load_pretrained(self, source: str, prefix: str) -> None:
+        tensors = read_checkpoint(source).tensors
+        # A `prefix` inherited from a config for another file must not hide a bare trunk.
+        chosen = {name: tensor for name, tensor in tensors.items() if name.startswith(prefix)}
+        try:
+            self.load_state_dict(chosen or tensors, strict=False)
+        except UserError as error:
+            raise UserError(f"{source}: {error}") from error
+        print_log(f"Loaded the {type(self).__name__} backbone from {source}", "current")
+
+    def _load_from_state_dict(
+        self,
+        state_dict: Tensors,
+        prefix: str,
+        metadata: dict[str, Any],
+        strict: bool,
+        missing: list[str],
+        unexpected: list[str],
+        errors: list[str],
+    ) -> None:
+        """Convert or refuse here, since torch's and mmengine's loaders only list what they skip."""
+        names = [name for name in state_dict if name.startswith(prefix)]
+        if names:
+            ours = {name.removeprefix(prefix): state_dict.pop(name) for name in names}
+            for name, tensor in self.convert_checkpoint(ours).items():
+                state_dict[prefix + name.removeprefix(PREFIX)] = tensor
+        elif unexpected:
+            raise UserError(
+                f"The checkpoint has nothing under {prefix!r}, so the backbone would stay as it "
+                f"is, and it has {_some(unexpected)} instead. Give a backbone's weights as "
+                "--pretrained, or as the backbone's "
+                "init_cfg=dict(type='Pretrained', checkpoint=...)."
+            )
+        super()._load_from_state_dict(
+            state_dict, prefix, metadata, strict, missing, unexpected, errors
+        )
+
+    def _find_trunk(self, names: Collection[str]) -> str:
+        prefixes = {
+            name.removesuffix(stem)
+            for name in names
+            for stem in self.stem_keys
+            if f".{name}".endswith(f".{stem}")
+        }
+        if PREFIX in prefixes:
+            return PREFIX
+        if len(prefixes) > 1:
+            raise UserError(
+                f"The checkpoint holds several backbones: {_some(prefixes)}. Choose one with "
+                "init_cfg=dict(type='Pretrained', checkpoint=..., prefix=...)."
+            )
+        if not prefixes:
+            raise UserError(
+                f"The checkpoint holds no {type(self).__name__}: it has {_some(names)}, and no "
+                f"{self.stem_keys[0]}. Give the weights of this backbone."
+            )
+        return prefixes.pop()
+
+    def _check_fit(self, trunk: Tensors) -> None:
+        own = self.state_dict()
+        faults = {
+            "lacks": [name for name in own if name not in trunk and not self.may_be_absent(name)],
+            "has tensors that the model has no place for:": trunk.keys() - own.keys(),
+            "has other shapes:": [
+                f"{name} {tuple(trunk[name].shape)} for {tuple(tensor.shape)}"
+                for name, tensor in own.items()
+                if name in trunk and trunk[name].shape != tensor.shape
+            ],
+        }
+        if found := [f"It {fault} {_some(names)}." for fault, names in faults.items() if names]:
+            raise UserError(
+                f"The checkpoint does not fit this {type(self).__name__}. {' '.join(found)} "
+                "Use the backbone type and arch that it was trained with."
+            )
+
+
+def _some(names: Iterable[str], shown: int = 2) -> str:
+    ordered = sorted(names)
+    more = f" and {len(ordered) - shown} more" if len(ordered) > shown else ""
+    return ", ".join(ordered[:shown]) + more

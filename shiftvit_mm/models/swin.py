@@ -1,0 +1,163 @@
+"""Swin Transformer (Liu et al., ICCV 2021): attention within windows that alternately roll."""
+
+import re
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from ..errors import UserError
+from ..ops.maps import pad_to_multiple
+from ..ops.windows import plan_windows, window_attention
+from ..registry import MODELS
+from . import swin_layouts
+from .backbone import Config, Tensors, resolve_arch
+from .layers import DropPath, Mlp, apply_norm, build_norm
+from .pyramid import Pyramid
+
+PRESETS: dict[str, Config] = {
+    "tiny": dict(embed_dims=96, depths=(2, 2, 6, 2), num_heads=(3, 6, 12, 24)),
+    "small": dict(embed_dims=96, depths=(2, 2, 18, 2), num_heads=(3, 6, 12, 24)),
+    "base": dict(embed_dims=128, depths=(2, 2, 18, 2), num_heads=(4, 8, 16, 32)),
+}
+_ATTENTION_HALF = re.compile(r"layers\.(\d+)\.blocks\.(\d+)\.(?:attn|norm1)\.")
+
+
+class WindowAttention(nn.Module):
+    """Maps (N, H, W, C) to the same shape."""
+
+    relative_position_index: Tensor
+
+    def __init__(
+        self, channels: int, heads: int, window: int, roll: int, roll_small_map: bool
+    ) -> None:
+        super().__init__()
+        if heads < 1 or channels % heads:
+            raise UserError(f"num_heads has {heads}, which must divide its width, {channels}.")
+        self.window, self.roll, self.roll_small_map = window, roll, roll_small_map
+        span = 2 * window - 1
+        table = nn.init.trunc_normal_(torch.empty(span * span, heads), std=0.02)
+        self.relative_position_bias_table = nn.Parameter(table)
+        self.qkv = nn.Linear(channels, 3 * channels)
+        self.proj = nn.Linear(channels, channels)
+        position = (torch.arange(window)[:, None] * span + torch.arange(window)).flatten()
+        index = position[:, None] - position + span * span // 2
+        self.register_buffer("relative_position_index", index, persistent=False)
+
+    def forward(self, x: Tensor) -> Tensor:
+        windows = plan_windows(x, self.window, self.roll, self.roll_small_map)
+        bias = self.relative_position_bias_table.t()[:, self.relative_position_index]
+        attended = window_attention(self.qkv(windows.split(x)), bias, windows.mask)
+        return self.proj(windows.merge(attended, x.shape[1], x.shape[2]))
+
+
+class SwinBlock(nn.Module):
+    """A block whose attention was removed has None for both `norm1` and `attn`."""
+
+    def __init__(
+        self,
+        channels: int,
+        attn: WindowAttention | None,
+        mlp: Mlp,
+        norm_cfg: Config,
+        drop_path_rate: float,
+    ) -> None:
+        super().__init__()
+        self.norm1 = None if attn is None else build_norm(norm_cfg, channels)
+        self.attn = attn
+        self.norm2 = build_norm(norm_cfg, channels)
+        self.mlp = mlp
+        self.drop_path = DropPath(drop_path_rate)
+
+    def attend(self, x: Tensor) -> Tensor:
+        """The attention half, with its shortcut."""
+        if self.attn is None or self.norm1 is None:
+            return 2 * x
+        return x + self.drop_path(self.attn(apply_norm(self.norm1, x)))
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = self.attend(x)
+        return x + self.drop_path(self.mlp(apply_norm(self.norm2, x)))
+
+
+class PatchMerging(nn.Module):
+    def __init__(self, channels: int, norm_cfg: Config) -> None:
+        super().__init__()
+        self.norm = build_norm(norm_cfg, 4 * channels)
+        self.reduction = nn.Linear(4 * channels, 2 * channels, bias=False)
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = pad_to_multiple(x, 2)
+        corners = [x[:, row::2, column::2] for column in (0, 1) for row in (0, 1)]
+        return self.reduction(apply_norm(self.norm, torch.cat(corners, dim=-1)))
+
+
+@MODELS.register_module()
+class SwinTransformer(Pyramid):
+    """The Swin backbone. `docs/backbones.md` describes the arguments."""
+
+    stem_keys = swin_layouts.STEM_KEYS
+
+    def __init__(
+        self,
+        arch: str | Config = "tiny",
+        in_channels: int = 3,
+        patch_size: int = 4,
+        window_size: int = 7,
+        out_indices: int | Sequence[int] = (-1,),
+        drop_path_rate: float = 0.0,
+        frozen_stages: int = -1,
+        with_cp: bool = False,
+        norm_cfg: Config | None = None,
+        act_cfg: Config | None = None,
+        norm_eval: bool = False,
+        pad_small_map: bool = False,
+        removed_attention: Sequence[int] = (),
+        init_cfg: Config | Sequence[Config] | None = None,
+    ) -> None:
+        settings = resolve_arch(arch, PRESETS, mlp_ratio=4)
+        depths, heads = settings["depths"], settings["num_heads"]
+        norm = norm_cfg or dict(type="LN")
+        if len(heads) != len(depths):
+            raise UserError(f"num_heads is {heads}. Give one count for each of depths, {depths}.")
+        if not isinstance(window_size, int) or window_size < 1:
+            raise UserError(f"window_size is {window_size!r}. Give a positive whole number.")
+        if not set(removed_attention) <= set(range(sum(depths))):
+            raise UserError(
+                f"removed_attention is {removed_attention}. The blocks are numbered from 0 to "
+                f"{sum(depths) - 1}."
+            )
+
+        def make_block(stage: int, index: int, width: int, rate: float) -> SwinBlock:
+            attn = None
+            if sum(depths[:stage]) + index not in removed_attention:
+                roll = window_size // 2 if index % 2 else 0
+                attn = WindowAttention(width, heads[stage], window_size, roll, pad_small_map)
+            mlp = Mlp(width, settings["mlp_ratio"], act_cfg or dict(type="GELU"))
+            return SwinBlock(width, attn, mlp, norm, rate)
+
+        super().__init__(
+            make_block,
+            PatchMerging,
+            embed_dims=settings["embed_dims"],
+            depths=depths,
+            in_channels=in_channels,
+            patch_size=patch_size,
+            out_indices=out_indices,
+            drop_path_rate=drop_path_rate,
+            frozen_stages=frozen_stages,
+            with_cp=with_cp,
+            norm_cfg=norm,
+            norm_eval=norm_eval,
+            init_cfg=init_cfg,
+        )
+        self.removed_attention = tuple(sorted(set(removed_attention)))
+
+    def translate(self, trunk: Tensors) -> Tensors:
+        trunk = super().translate(swin_layouts.to_our_layout(trunk))
+        return {name: tensor for name, tensor in trunk.items() if not self._was_removed(name)}
+
+    def _was_removed(self, name: str) -> bool:
+        if not (match := _ATTENTION_HALF.match(name)):
+            return False
+        return sum(self.depths[: int(match[1])]) + int(match[2]) in self.removed_attention

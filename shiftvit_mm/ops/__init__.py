@@ -1,0 +1,1 @@
+"""Tensors in, tensors out: these modules know torch and no model."""
