@@ -17,9 +17,10 @@ class Task(StrEnum):
     SEGMENTATION = "segmentation", "mmseg", "seg"
     CLASSIFICATION = "classification", "mmpretrain", "cls"
 
-    def __new__(cls, value: str, library: str = "", short_name: str = "") -> "Task":
+    def __new__(cls, value: str, *facts: str) -> "Task":
         task = str.__new__(cls, value)
-        task._value_, task.library, task.short_name = value, library, short_name
+        task._value_ = value
+        task.library, task.short_name = facts
         return task
 
     @classmethod

@@ -1,6 +1,10 @@
+import functools
+
+import pytest
 from hypothesis import HealthCheck, settings
 
-import shiftvit_mm  # noqa: F401  (must come before any task library)
+import shiftvit_mm  # Must come before any task library.
+from shiftvit_mm.tasks import Task
 
 settings.register_profile(
     "quick",
@@ -11,3 +15,43 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session")
+def shapes(tmp_path_factory):
+    """`shapes(task)` is a folder of generated data, with an odd number of validation images."""
+    from shiftvit_mm.data.shapes import write_shapes
+
+    @functools.cache
+    def folder(task):
+        path = tmp_path_factory.mktemp("shapes")
+        write_shapes(Task(task), path, train=12, val=5)
+        return path
+
+    return folder
+
+
+@pytest.fixture(scope="session")
+def quick_config():
+    """`quick_config(task)` is the path of the smallest config for a task."""
+    from shiftvit_mm.apis.config import CONFIG_ROOT
+
+    names = {
+        Task.DETECTION: "mask_rcnn_shapes.py",
+        Task.SEGMENTATION: "upernet.py",
+        Task.CLASSIFICATION: "classifier.py",
+    }
+    return lambda task: CONFIG_ROOT / "quick" / names[Task(task)]
+
+
+@pytest.fixture(scope="session")
+def trained(tmp_path_factory, shapes, quick_config):
+    """`trained(task)` is the work dir of a two-step run."""
+
+    @functools.cache
+    def work_dir(task):
+        path = tmp_path_factory.mktemp("run")
+        shiftvit_mm.train(quick_config(task), data=shapes(task), work_dir=path, iters=2, amp=False)
+        return path
+
+    return work_dir

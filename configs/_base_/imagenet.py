@@ -3,11 +3,11 @@ _base_ = ["mmpretrain::_base_/datasets/imagenet_bs64_swin_224.py", "runtime.py"]
 
 default_scope = "mmpretrain"
 env_cfg = dict(cudnn_benchmark=True)
+val_dataloader = dict(num_workers=16, collate_fn=dict(type="default_collate"))
+test_dataloader = val_dataloader
 train_dataloader = dict(
-    batch_size=128, num_workers=16, sampler=dict(type="RepeatAugSampler", num_repeats=3)
+    val_dataloader, batch_size=128, sampler=dict(type="RepeatAugSampler", num_repeats=3)
 )
-val_dataloader = dict(num_workers=16)
-test_dataloader = dict(num_workers=16)
 
 auto_scale_lr = dict(enable=False, base_batch_size=1024)
 optim_wrapper = dict(

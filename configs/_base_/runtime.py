@@ -3,6 +3,7 @@ env_cfg = dict(
     dist_cfg=dict(backend="nccl"),
 )
 randomness = dict(seed=0)
+save_every_minutes = 15
 load_from = None
 resume = False
 val_cfg = dict()

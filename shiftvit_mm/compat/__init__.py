@@ -2,7 +2,15 @@
 
 from wrapt import register_post_import_hook
 
-from . import cpu_amp, cpu_distributed, mmcv_ops, multimodal, pkg_resources_warning, safe_globals
+from . import (
+    cpu_amp,
+    cpu_distributed,
+    mmcv_ops,
+    multimodal,
+    pkg_resources_warning,
+    safe_globals,
+    spawned_workers,
+)
 
 # Each remedy runs once its module is imported, at once if that has already happened.
 _REMEDIES = {
@@ -10,6 +18,7 @@ _REMEDIES = {
     "mmengine.optim.optimizer.amp_optimizer_wrapper": cpu_amp.allow_cpu,
     "mmengine.runner": cpu_distributed.allow_cpu,
     "mmpretrain.utils.dependency": multimodal.turn_off_beside_transformers_5,
+    "multiprocessing.spawn": spawned_workers.import_package_first,
 }
 
 

@@ -21,10 +21,10 @@ FORMAT_VERSION = 1
 SAFETENSORS_META_KEY = "shiftvit_mm"
 _WEIGHT_KEYS = ("state_dict", "model", "model_state_dict")
 _HUB_FILES = ("model.safetensors", "pytorch_model.bin")
-OTHER_WEIGHTS = (
-    "Pass --pretrained with a file that you have, pretrain with the matching *_imagenet.py config "
-    "and pass its best.pth, or pass --pretrained none to start from random weights."
-)
+
+
+class DamagedCheckpointError(UserError):
+    """The file cannot be parsed, as opposed to holding something that is refused."""
 
 
 @dataclass(frozen=True)
@@ -40,17 +40,19 @@ def read_checkpoint(source: str | PathLike[str]) -> Checkpoint:
     path = fetch(source)
     try:
         checkpoint = _read_safetensors(path) if path.suffix == ".safetensors" else _read_torch(path)
+    except PermissionError as error:
+        raise UserError(f"{source} may not be read. Check its permissions.") from error
     except (UserError, MemoryError):
         raise
-    except UnpicklingError as error:
-        culprit = re.search(r"GLOBAL (\S+)|the attribute \S+", str(error))
-        raise UserError(
-            f"{source} is not a checkpoint of tensors and plain data"
-            + (f": it refers to {culprit[1] or culprit[0]}" if culprit else "")
-            + ". It was refused and nothing in it was run. Ask its author for the weights alone."
-        ) from error
     except Exception as error:  # A cut file fails in a different way at each length.
-        raise UserError(
+        culprit = re.search(r"GLOBAL (\S+)|the attribute \S+", str(error))
+        if isinstance(error, UnpicklingError) and culprit:
+            raise UserError(
+                f"{source} holds more than tensors and plain data: it refers to "
+                f"{culprit[1] or culprit[0]}. It was refused and nothing in it was run. Ask its "
+                "author for the weights alone."
+            ) from error
+        raise DamagedCheckpointError(
             f"{source} is cut short, damaged or not a checkpoint. Copy or download it again."
         ) from error
     version = checkpoint.meta.get("format_version", FORMAT_VERSION)
@@ -67,7 +69,7 @@ def fetch(source: str | PathLike[str]) -> Path:
             return _from_hub(name) if name.startswith("hf://") else _from_url(name)
         except Exception as error:  # Each client has its own family of errors.
             reason = str(error).strip().partition("\n")[0]
-            raise UserError(f"Could not download {name} ({reason}). {OTHER_WEIGHTS}") from error
+            raise UserError(f"Could not download {name} ({reason}).") from error
     path = Path(name).expanduser()
     if not path.is_file():
         raise UserError(

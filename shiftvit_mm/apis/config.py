@@ -1,0 +1,66 @@
+"""Find and read a config."""
+
+import copy
+import difflib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from mmengine import Config
+
+from ..errors import UserError
+from ..tasks import Task
+
+_PACKAGE = Path(__file__).resolve().parents[1]
+# A wheel carries the configs inside the package; a checkout has them beside it.
+CONFIG_ROOT = (
+    _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
+)
+
+ConfigSource = str | Path | Config
+
+
+def list_configs() -> list[str]:
+    """The names of the bundled configs."""
+    paths = (path.relative_to(CONFIG_ROOT) for path in CONFIG_ROOT.rglob("*.py"))
+    return sorted(path.with_suffix("").as_posix() for path in paths if "_base_" not in path.parts)
+
+
+def find_config(config: str | Path) -> Path:
+    """The file that `config` names, as a path or as a bundled config's name."""
+    if Path(config).is_file():
+        return Path(config)
+    name = Path(config).as_posix().removeprefix("configs/").removesuffix(".py")
+    names = list_configs()
+    if name in names:
+        return CONFIG_ROOT / f"{name}.py"
+    close = difflib.get_close_matches(name, names)
+    hint = f"Did you mean {' or '.join(close)}? " if close else ""
+    raise UserError(f"There is no config {config}. {hint}`shiftvit-mm configs` lists them all.")
+
+
+def load_config(config: ConfigSource, options: Mapping[str, Any] | None = None) -> Config:
+    """Read `config`, or copy it, with `options` merged in as `--cfg-options` does."""
+    if isinstance(config, Config):
+        cfg = copy.deepcopy(config)
+    else:
+        path = find_config(config)
+        try:
+            cfg = Config.fromfile(str(path))
+        except Exception as error:  # A config is a program, and may raise anything.
+            reason = f"{type(error).__name__}: {error.__cause__ or error}"
+            raise UserError(f"{path} cannot be read as a config. {reason}") from error
+    try:
+        cfg.merge_from_dict(dict(options or {}))
+    except (AssertionError, KeyError, TypeError) as error:
+        raise UserError(f"--cfg-options do not fit the config: {error}") from error
+    Task.of(cfg)
+    return cfg
+
+
+def config_name(cfg: Config) -> str:
+    """A name for the config's work dir."""
+    path = Path(cfg.filename or "run").resolve()
+    if path.is_relative_to(CONFIG_ROOT):
+        return "_".join(path.relative_to(CONFIG_ROOT).with_suffix("").parts)
+    return path.parent.name if path.name == "config.py" else path.stem

@@ -1,0 +1,110 @@
+"""Train a config."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from mmengine import Config
+from mmengine.dist import get_world_size, is_main_process
+from mmengine.registry import DATASETS
+
+from ..data import prepare_data
+from ..engine.console import say
+from ..engine.files import write_json
+from ..engine.launch import explained_failures, process_group
+from ..engine.model import config_errors, library_scope
+from ..engine.plan import make_plan
+from ..engine.runner import fit_workers
+from ..engine.starting_point import choose_pretrained
+from ..engine.training import run_training
+from ..engine.work_dir import agreed_by_all, claimed, numbered_folder
+from ..errors import UserError
+from .config import ConfigSource, config_name, load_config
+from .predict import predict
+
+
+@dataclass(frozen=True)
+class RunResult:
+    """`metrics` is also in `work_dir / "metrics.json"`."""
+
+    work_dir: Path
+    metrics: dict[str, float]
+
+
+def train(
+    config: ConfigSource,
+    *,
+    data: str | Path | None = None,
+    work_dir: str | Path | None = None,
+    pretrained: str | Path | None = None,
+    epochs: int | None = None,
+    iters: int | None = None,
+    batch_size: int | None = None,
+    resume: bool | str | Path = False,
+    amp: bool | None = None,
+    auto_scale_lr: bool = False,
+    launcher: str = "none",
+    seed: int | None = None,
+    cfg_options: Mapping[str, Any] | None = None,
+) -> RunResult:
+    """Train and validate. The arguments are those of the `train` command."""
+    cfg = load_config(config, cfg_options)
+    if not all(cfg.get(part) for part in ("train_dataloader", "val_dataloader", "optim_wrapper")):
+        raise UserError(
+            "To train, a config needs train_dataloader, val_dataloader and optim_wrapper."
+        )
+    if amp is not None:
+        cfg.mixed_precision = amp
+    choose_pretrained(cfg, pretrained)
+    resumed = Path(resume) if isinstance(resume, str | Path) else bool(resume or cfg.get("resume"))
+
+    with explained_failures(), process_group(cfg, launcher), library_scope(cfg):
+        prepared = prepare_data(cfg, Path(data) if data else None, training=True)
+        say(prepared.summary)
+        _choose_seed(cfg, seed)
+        for loader in ("train_dataloader", "val_dataloader"):
+            fit_workers(cfg, loader, f"{loader}.num_workers" in (cfg_options or {}))
+        with config_errors("training data"):
+            dataset = DATASETS.build(cfg.train_dataloader.dataset)
+        plan = make_plan(
+            cfg,
+            len(dataset),
+            get_world_size(),
+            epochs=epochs,
+            iters=iters,
+            batch_size=batch_size,
+            auto_scale_lr=auto_scale_lr,
+        )
+        plan.write_into(cfg)
+
+        folder = _choose_work_dir(work_dir or cfg.pop("work_dir", None), config_name(cfg), resumed)
+        with claimed(folder, resume=bool(resumed)):
+            if is_main_process():
+                write_json(folder / "data.json", prepared.report)
+            metrics = run_training(cfg, dataset, plan, folder, resumed)
+            if is_main_process() and prepared.sample_images:
+                samples = prepared.sample_images
+                predict(
+                    folder / "last.pth", samples, folder / "samples", config=cfg, progress=False
+                )
+    return RunResult(folder, metrics)
+
+
+def _choose_seed(cfg: Config, seed: int | None) -> None:
+    randomness = dict(cfg.get("randomness") or {})
+    # An unstated seed is 0 and not a random one, which a resumed run could not repeat.
+    chosen = (randomness.get("seed") or 0) if seed is None else seed
+    if not 0 <= chosen < 2**32:
+        raise UserError(f"The seed must lie between 0 and {2**32 - 1}, not {chosen}.")
+    cfg.randomness = randomness | {"seed": chosen}
+
+
+def _choose_work_dir(given: str | Path | None, name: str, resume: bool | Path) -> Path:
+    if given:
+        return Path(given)
+    if isinstance(resume, Path) and resume.name == "last.pth":
+        return resume.parent
+    return agreed_by_all(
+        numbered_folder(name, latest=resume is True) if is_main_process() else Path()
+    )

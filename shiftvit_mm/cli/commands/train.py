@@ -1,0 +1,70 @@
+"""Train a model, on the recipe's dataset or on yours.
+
+Example:
+  shiftvit-mm train mask_rcnn_swin_t_coco --data my_dataset --epochs 12
+"""
+
+from argparse import ArgumentParser, BooleanOptionalAction, Namespace
+
+from .. import options
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    options.add_config(parser)
+    options.add_data(parser)
+    options.add_work_dir(parser)
+    parser.add_argument(
+        "--pretrained",
+        metavar="SRC",
+        help="initial weights, of a backbone or a whole model: a file, a URL, hf://owner/repo or none",
+    )
+    length = parser.add_mutually_exclusive_group()
+    length.add_argument("--epochs", type=int, metavar="N", help="passes over the data")
+    length.add_argument("--iters", type=int, metavar="N", help="optimizer steps")
+    parser.add_argument(
+        "--batch-size",
+        type=int,
+        metavar="N",
+        help="images per optimizer step, over all processes; the learning rate follows",
+    )
+    parser.add_argument(
+        "--resume",
+        nargs="?",
+        const=True,
+        default=False,
+        type=lambda value: value == "auto" or value,
+        metavar="FILE",
+        help="continue from the work dir's newest whole checkpoint, or from FILE",
+    )
+    parser.add_argument(
+        "--amp", action=BooleanOptionalAction, help="mixed precision (default: on for a GPU)"
+    )
+    parser.add_argument(
+        "--auto-scale-lr",
+        action="store_true",
+        help="scale the learning rate to the batch at hand, instead of accumulating to the recipe's",
+    )
+    parser.add_argument("--seed", type=int, metavar="N", help="default: 0")
+    options.add_cfg_options(parser)
+    options.add_launcher(parser)
+
+
+def run(args: Namespace) -> None:
+    from ...apis.train import train
+
+    result = train(
+        args.config,
+        data=args.data,
+        work_dir=args.work_dir,
+        pretrained=args.pretrained,
+        epochs=args.epochs,
+        iters=args.iters,
+        batch_size=args.batch_size,
+        resume=args.resume,
+        amp=args.amp,
+        auto_scale_lr=args.auto_scale_lr,
+        launcher=args.launcher,
+        seed=args.seed,
+        cfg_options=args.cfg_options,
+    )
+    options.print_result(result.work_dir, result.metrics)

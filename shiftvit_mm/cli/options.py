@@ -1,0 +1,51 @@
+"""Flags and output that several commands share."""
+
+import os
+from argparse import SUPPRESS, ArgumentParser
+from collections.abc import Mapping
+from pathlib import Path
+
+from mmengine import DictAction
+
+
+def add_config(parser: ArgumentParser) -> None:
+    parser.add_argument("config", help="a config file, or the name of a bundled one")
+
+
+def add_data(parser: ArgumentParser, *, required: bool = False) -> None:
+    parser.add_argument(
+        "--data", type=Path, metavar="DIR", required=required, help="your dataset's folder"
+    )
+
+
+def add_cfg_options(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--cfg-options",
+        nargs="+",
+        action=DictAction,
+        metavar="KEY=VALUE",
+        help="override the config, as in model.backbone.with_cp=True",
+    )
+
+
+def add_work_dir(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--work-dir", type=Path, metavar="DIR", help="for the results (default: new, in work_dirs/)"
+    )
+
+
+def add_launcher(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--launcher",
+        choices=["none", "pytorch", "slurm", "mpi"],
+        default="none",
+        help="what started the processes",
+    )
+    parser.add_argument("--local_rank", "--local-rank", help=SUPPRESS)
+
+
+def print_result(work_dir: Path, metrics: Mapping[str, float]) -> None:
+    from ..engine.history import format_scores, headline
+
+    if os.environ.get("RANK", "0") == "0":
+        print(f"{format_scores(headline(metrics))}\nResults are in {work_dir}")

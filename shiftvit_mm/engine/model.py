@@ -1,0 +1,46 @@
+"""Build a config's model inside its library's scope."""
+
+import copy
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib import import_module
+
+from mmengine import Config, DefaultScope
+from mmengine.model import revert_sync_batchnorm
+from mmengine.registry import MODELS
+from torch import nn
+
+from ..errors import UserError
+from ..tasks import Task
+
+
+@contextmanager
+def library_scope(cfg: Config) -> Iterator[None]:
+    """Make the config's library mmengine's default scope, then restore the caller's."""
+    library = Task.of(cfg).library
+    import_module(f"{library}.registry")
+    with DefaultScope.overwrite_default_scope(library):
+        yield
+
+
+def build_model(cfg: Config, *, sync_batch_norm: bool = False) -> nn.Module:
+    """Build `cfg.model` with its data preprocessor. Nothing is downloaded or loaded."""
+    model_cfg = copy.deepcopy(cfg.model)
+    if "data_preprocessor" in cfg:
+        model_cfg.setdefault("data_preprocessor", copy.deepcopy(cfg.data_preprocessor))
+    with library_scope(cfg), config_errors("model"):
+        model = MODELS.build(model_cfg)
+    return model if sync_batch_norm else revert_sync_batchnorm(model)
+
+
+@contextmanager
+def config_errors(part: str) -> Iterator[None]:
+    """Report an unknown type or argument, as the registries raise it, as the user's mistake."""
+    try:
+        yield
+    except (AssertionError, KeyError, TypeError) as error:
+        reason = str(error.args[0]).partition(" Please check whether")[0] if error.args else ""
+        raise UserError(
+            f"The config's {part} cannot be built: {reason or type(error).__name__} "
+            "(check the config and --cfg-options)."
+        ) from error

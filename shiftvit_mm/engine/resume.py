@@ -1,0 +1,97 @@
+"""Save and restore the optimizer and its schedule, under the same recipe or a changed one."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from mmengine.optim import OptimWrapper
+from torch import nn
+
+from ..errors import UserError
+from .checkpoints import plain
+
+_RECIPE_PARTS = (
+    "model",
+    "train_dataloader",
+    "train_cfg",
+    "optim_wrapper",
+    "param_scheduler",
+    "auto_scale_lr",
+    "custom_hooks",
+    "randomness",
+    "mixed_precision",
+)
+# These change where or how fast a run goes, not what it computes.
+_INCIDENTAL_KEYS = {"init_cfg", "num_workers", "persistent_workers", "with_cp"}
+_SCHEDULE_PARTS = ("optim_wrapper", "param_scheduler")
+
+
+def recipe_changes(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:
+    before, after = (
+        {name: value for part in _RECIPE_PARTS for name, value in _leaves(part, config.get(part))}
+        for config in (old, new)
+    )
+    return [
+        f"{name}: {before.get(name)!r:.60} -> {after.get(name)!r:.60}"
+        for name in sorted(before | after)
+        if before.get(name) != after.get(name)
+    ]
+
+
+def optimizer_state(
+    model: nn.Module, wrapper: OptimWrapper, schedulers: list[Any]
+) -> dict[str, Any]:
+    state = wrapper.optimizer.state
+    return {
+        "type": type(wrapper.optimizer).__name__,
+        # By name, so that a change of grouping cannot hand one tensor another's moments.
+        "moments": {name: state[p] for name, p in model.named_parameters() if p in state},
+        "groups": [
+            plain({key: value for key, value in group.items() if key != "params"})
+            for group in wrapper.param_groups
+        ],
+        "schedulers": [scheduler.state_dict() for scheduler in schedulers],
+    }
+
+
+def restore_optimizer(
+    model: nn.Module,
+    wrapper: OptimWrapper,
+    schedulers: list[Any],
+    saved: Mapping[str, Any],
+    *,
+    step: int,
+    changes: list[str],
+) -> None:
+    optimizer = wrapper.optimizer
+    if saved["type"] != type(optimizer).__name__:
+        raise UserError(
+            f"The run used {saved['type']} and cannot resume with {type(optimizer).__name__}. "
+            "Start a new run from its weights with --pretrained."
+        )
+    names = {parameter: name for name, parameter in model.named_parameters()}
+    ordered = [names[p] for group in optimizer.param_groups for p in group["params"]]
+    moments = {i: saved["moments"][n] for i, n in enumerate(ordered) if n in saved["moments"]}
+    optimizer.load_state_dict(optimizer.state_dict() | {"state": moments})
+
+    if any(change.startswith((*_SCHEDULE_PARTS, "model")) for change in changes):
+        # mmengine's schedulers build each value on the last, so the new ones run from the start.
+        for _ in range(step):
+            for scheduler in schedulers:
+                scheduler.step()
+        return
+    for group, settings in zip(wrapper.param_groups, saved["groups"], strict=True):
+        group.update(settings)
+    for scheduler, state in zip(schedulers, saved["schedulers"], strict=True):
+        scheduler.load_state_dict(state)
+
+
+def _leaves(name: str, value: Any) -> Iterator[tuple[str, Any]]:
+    if isinstance(value, Mapping):
+        children: Any = [item for item in value.items() if item[0] not in _INCIDENTAL_KEYS]
+    elif isinstance(value, list) and any(isinstance(item, Mapping | list) for item in value):
+        children = enumerate(value)
+    else:
+        yield name, value
+        return
+    for key, child in children:
+        yield from _leaves(f"{name}.{key}", child)

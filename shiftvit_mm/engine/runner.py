@@ -1,0 +1,87 @@
+"""mmengine's runner with a quiet console, one log file, and loops that we hand it."""
+
+import logging
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import torch
+from mmengine import Config
+from mmengine.dist import get_rank
+from mmengine.logging import MMLogger
+from mmengine.runner import BaseLoop, Runner
+from torch import nn
+
+from .console import keep_off_console
+
+# Our loops do these hooks' work, per optimizer step.
+_REPLACED_HOOKS = ("runtime_info", "timer", "sampler_seed", "logger", "checkpoint")
+_CORES_PER_WORKER_WITHOUT_GPU = 4
+
+
+class QuietRunner(Runner):
+    def __init__(self, cfg: Config, model: nn.Module, work_dir: Path, log_name: str) -> None:
+        self._log_file = work_dir / log_name
+        visualizer = dict(cfg.get("visualizer") or {"type": "Visualizer"})
+        visualizer.pop("name", None)
+        # history.json stands in for the local backend; TensorBoard and the like still work.
+        backends = visualizer.get("vis_backends") or []
+        visualizer["vis_backends"] = [b for b in backends if b["type"] != "LocalVisBackend"] or None
+        super().__init__(
+            model,
+            str(work_dir),
+            default_hooks={**cfg.get("default_hooks", {}), **dict.fromkeys(_REPLACED_HOOKS)},
+            custom_hooks=cfg.get("custom_hooks"),
+            resume=bool(cfg.get("resume")),
+            launcher=cfg.get("launcher", "none"),
+            env_cfg=cfg.get("env_cfg", {}),
+            log_level=cfg.get("log_level", "INFO"),
+            visualizer=visualizer,
+            default_scope=None,
+            randomness={"seed": 0, **cfg.get("randomness", {})},
+            experiment_name=uuid.uuid4().hex[:8],
+            cfg=cfg,
+        )
+
+    def build_logger(
+        self, log_level: Any = "INFO", log_file: Any = None, **kwargs: Any
+    ) -> MMLogger:
+        name = self._log_file.name if get_rank() == 0 else f"rank{get_rank()}.log"
+        logger = super().build_logger(log_level, str(self._log_file.with_name(name)), **kwargs)
+        keep_off_console(logger)
+        return logger
+
+    def attach(self, train_loop: BaseLoop | None, val_loop: BaseLoop) -> None:
+        self._train_loop, self._val_loop = train_loop, val_loop
+
+    def dump_config(self) -> None:
+        """Leave it to `train`: a test must not replace a run's config."""
+
+    @contextmanager
+    def opened(self) -> Iterator["QuietRunner"]:
+        try:
+            yield self
+        finally:
+            self.visualizer.close()
+            for handler in list(self.logger.handlers):
+                if isinstance(handler, logging.FileHandler):
+                    self.logger.removeHandler(handler)
+                    handler.close()
+            with suppress(OSError):  # It stays if a backend wrote there.
+                Path(self.log_dir).rmdir()
+
+
+def fit_workers(cfg: Config, loader: str, chosen_by_user: bool) -> None:
+    """Keep a loader's workers within the cores that this process can count on."""
+    settings = cfg[loader]
+    # Idle workers would die of a stop signal and take the run down before it saves.
+    settings.persistent_workers = False
+    if chosen_by_user:
+        return
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    share = (cores or 1) // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+    spare = share - 1 if torch.cuda.is_available() else share // _CORES_PER_WORKER_WITHOUT_GPU
+    settings.num_workers = max(0, min(settings.get("num_workers", 0), spare))

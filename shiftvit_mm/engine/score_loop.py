@@ -1,0 +1,60 @@
+"""Validation and testing in which no image's result depends on its neighbours."""
+
+from collections.abc import Iterator
+from itertools import groupby
+from typing import Any
+
+import torch
+from mmengine.runner import Runner, ValLoop
+from torch import Tensor
+
+from .console import progress_bar
+from .precision import autocast
+
+
+class ScoreLoop(ValLoop):
+    def __init__(
+        self, runner: Runner, dataloader: Any, evaluator: Any, dtype: torch.dtype | None = None
+    ) -> None:
+        super().__init__(runner, dataloader, evaluator)
+        self.dtype = dtype
+
+    def run(self) -> dict[str, float]:
+        with progress_bar(total=len(self.dataloader), desc="score", leave=False) as self._bar:
+            return {name: float(value) for name, value in super().run().items()}
+
+    def run_iter(self, idx: int, data_batch: Any) -> None:
+        self.runner.call_hook("before_val_iter", batch_idx=idx, data_batch=data_batch)
+        outputs = self._process(data_batch)
+        self.runner.call_hook(
+            "after_val_iter", batch_idx=idx, data_batch=data_batch, outputs=outputs
+        )
+        self._bar.update()
+
+    def rehearse(self) -> None:
+        """Score one batch, so that a fault shows before the training and not after it."""
+        loader = self.dataloader
+        indices = next(iter(loader.batch_sampler))
+        self.runner.model.eval()
+        self._process(loader.collate_fn([loader.dataset[index] for index in indices]))
+        for metric in self.evaluator.metrics:
+            metric.results.clear()
+
+    @torch.no_grad()
+    def _process(self, batch: Any) -> list[Any]:
+        with autocast(self.dtype):
+            # test_step, since test-time augmentation wraps only that.
+            outputs = [o for part in _by_size(batch) for o in self.runner.model.test_step(part)]
+        self.evaluator.process(data_samples=outputs, data_batch=batch)
+        return outputs
+
+
+def _by_size(batch: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    """Split a batch into runs of equal-sized images: padding would enter ShiftViT's norm."""
+    inputs = batch["inputs"]
+    if isinstance(inputs, Tensor) or not isinstance(inputs[0], Tensor):
+        yield batch  # Stacked already, or the views of one image.
+        return
+    for _, run in groupby(range(len(inputs)), key=lambda index: inputs[index].shape):
+        indices = list(run)
+        yield {key: [values[index] for index in indices] for key, values in batch.items()}

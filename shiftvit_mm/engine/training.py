@@ -1,0 +1,86 @@
+"""Assemble a training run from a config that states its plan."""
+
+from pathlib import Path
+from typing import Any
+
+from mmengine import Config
+from mmengine.dist import broadcast, get_rank, is_main_process
+from mmengine.runner import set_random_seed
+
+from ..errors import UserError
+from .batches import build_loader
+from .checkpoints import CheckpointStore, describe_run
+from .console import say
+from .files import write_atomically
+from .model import build_model, config_errors
+from .optimizer import ComposedRulesConstructor
+from .plan import Plan
+from .precision import training_dtype
+from .run_state import RunState
+from .runner import QuietRunner
+from .score_loop import ScoreLoop
+from .starting_point import StartingPoint, find_starting_point
+from .step import Stepper, unwrap
+from .train_loop import StepLoop
+from .weights import start_from
+
+
+def run_training(
+    cfg: Config, dataset: Any, plan: Plan, work_dir: Path, resume: bool | Path
+) -> dict[str, float]:
+    """Train, and return the last validation's scores."""
+    store = CheckpointStore(work_dir, cfg.default_hooks.checkpoint.get("max_keep_ckpts", 3))
+    start = find_starting_point(cfg, store, resume)
+    if start.resumes and start.checkpoint and start.checkpoint.meta["step"] > plan.steps:
+        raise UserError(
+            f"The run is at step {start.checkpoint.meta['step']}, past this recipe's {plan.steps}. "
+            "Resume with the flags that it was started with."
+        )
+    cfg.resume = start.resumes
+    meta = describe_run(cfg, dataset.metainfo)
+    set_random_seed(cfg.randomness.seed)
+    model = build_model(cfg, sync_batch_norm=True)
+
+    with QuietRunner(cfg, model, work_dir, "train.log").opened() as runner:
+        loader = build_loader(
+            dataset, cfg.train_dataloader, plan, seed=runner.seed, rank=get_rank()
+        )
+        loop = StepLoop(runner, loader, plan)
+        with config_errors("validation, optimizer or schedule"):
+            runner.attach(loop, ScoreLoop(runner, cfg.val_dataloader, cfg.val_evaluator))
+            runner.optim_wrapper = runner.build_optim_wrapper(_optimizer_cfg(cfg))
+            runner.param_schedulers = runner.build_param_scheduler(plan.schedulers)
+        dtype = training_dtype(cfg)
+        stepper = Stepper(runner.model, runner.optim_wrapper, plan.accumulation, dtype)
+        state = RunState(runner, stepper, store, meta)
+        runner.call_hook("before_run")
+
+        say(start.description)
+        if start.resumes and start.checkpoint:
+            loop.iter = state.restore(start.checkpoint)
+        else:
+            _initialise(unwrap(runner.model), start, meta)
+        del start
+        say(f"Training {plan.describe()}, in {str(dtype or 'float32').removeprefix('torch.')}.")
+        if is_main_process():
+            cfg.resume = False
+            with write_atomically(work_dir / "config.py") as partial:
+                partial.write_text(cfg.pretty_text, encoding="utf-8")
+        scores = loop.run(state)
+        runner.call_hook("after_run")
+    return scores
+
+
+def _initialise(model: Any, start: StartingPoint, meta: dict[str, Any]) -> None:
+    model.init_weights()
+    if start.checkpoint:
+        say(start_from(model, start.checkpoint, meta["dataset_meta"].get("classes", ())))
+    for tensor in model.state_dict().values():
+        broadcast(tensor)
+
+
+def _optimizer_cfg(cfg: Config) -> dict[str, Any]:
+    # The loop does its own autocasting and loss scaling.
+    settings = {k: v for k, v in cfg.optim_wrapper.items() if k not in ("dtype", "loss_scale")}
+    constructor = f"shiftvit_mm.{ComposedRulesConstructor.__name__}"
+    return {"constructor": constructor, **settings, "type": "OptimWrapper"}

@@ -1,0 +1,66 @@
+"""Choose a run's folder so that no run overwrites another."""
+
+import re
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+from mmengine.dist import broadcast_object_list, is_main_process
+
+from ..errors import UserError
+
+# A killed run's loader workers can hold its lock for a few seconds more.
+_LOCK_SECONDS = 10
+
+
+def holds_a_run(folder: Path) -> bool:
+    return any(folder.glob("*.pth")) or any(folder.glob("checkpoints/*.pth"))
+
+
+def numbered_folder(name: str, *, latest: bool = False) -> Path:
+    """A new `work_dirs/<name>`, `<name>-2`, ..., or with `latest` the last of them in use."""
+    root = Path("work_dirs")
+    pattern = re.compile(rf"{re.escape(name)}(?:-(\d+))?")
+    in_use = [
+        int(match[1] or 1)
+        for folder in root.glob("*")
+        if (match := pattern.fullmatch(folder.name)) and _is_in_use(folder)
+    ]
+    number = max(in_use, default=1) if latest else max(in_use, default=0) + 1
+    return root / (name if number == 1 else f"{name}-{number}")
+
+
+def agreed_by_all(folder: Path) -> Path:
+    choice = [folder]
+    broadcast_object_list(choice)
+    return choice[0]
+
+
+@contextmanager
+def claimed(folder: Path, *, resume: bool) -> Iterator[None]:
+    """Hold `folder` for one training run."""
+    if not resume and holds_a_run(folder):
+        raise UserError(
+            f"{folder} already holds a run. Pass --resume to continue it, or another --work-dir."
+        )
+    with ExitStack() as stack:
+        if is_main_process():
+            folder.mkdir(parents=True, exist_ok=True)
+            try:
+                stack.enter_context(FileLock(folder / ".lock", timeout=_LOCK_SECONDS))
+            except Timeout:
+                raise UserError(
+                    f"Another run is using {folder}. Stop it, or pass another --work-dir."
+                ) from None
+        yield
+
+
+def _is_in_use(folder: Path) -> bool:
+    if holds_a_run(folder) or (folder / "metrics.json").exists():
+        return True
+    try:
+        with FileLock(folder / ".lock", timeout=0):
+            return False
+    except Timeout:
+        return True
