@@ -1,0 +1,76 @@
+"""Export a checkpoint as a verified ONNX model, or as weights alone."""
+
+from dataclasses import dataclass
+from importlib.util import find_spec
+from os import PathLike
+from pathlib import Path
+
+from mmengine import Config
+
+from ..engine.files import write_atomically
+from ..errors import UserError
+from ..export.classification import ClassifierGraph
+from ..export.detection import DetectorGraph
+from ..export.graph import BackboneGraph, Graph
+from ..export.metadata import onnx_metadata
+from ..export.segmentation import SegmentorGraph
+from ..export.weights import write_weights
+from ..tasks import Task
+from .predictor import load
+
+_GRAPHS: dict[Task, type[Graph]] = {
+    Task.CLASSIFICATION: ClassifierGraph,
+    Task.DETECTION: DetectorGraph,
+    Task.SEGMENTATION: SegmentorGraph,
+}
+
+
+@dataclass(frozen=True)
+class Exported:
+    """`difference` is the largest seen between ONNX Runtime and PyTorch; None for weights."""
+
+    path: Path
+    difference: float | None = None
+
+
+def export(
+    checkpoint: str | PathLike[str],
+    out: str | PathLike[str],
+    *,
+    config: str | Path | Config | None = None,
+    backbone: bool = False,
+) -> Exported:
+    """Write `out`, an .onnx or .safetensors file. `backbone` leaves the heads out of an .onnx."""
+    path = Path(out).expanduser()
+    _check_target(path, Path(checkpoint).expanduser(), backbone)
+    predictor = load(checkpoint, "cpu", config=config)
+    if path.suffix == ".safetensors":
+        with write_atomically(path) as partial:
+            write_weights(predictor, partial)
+        return Exported(path)
+
+    from ..export import onnx_file
+
+    graph = (BackboneGraph if backbone else _GRAPHS[predictor.task])(predictor.model).eval()
+    proto = onnx_file.trace(graph, onnx_metadata(predictor, graph))
+    difference = onnx_file.verify(graph, proto)
+    with write_atomically(path) as partial:
+        partial.write_bytes(proto.SerializeToString())
+    return Exported(path, difference)
+
+
+def _check_target(path: Path, checkpoint: Path, backbone: bool) -> None:
+    if path.suffix not in (".onnx", ".safetensors") or path.is_dir():
+        raise UserError(f"--out is {path}. Name a file that ends in .onnx or .safetensors.")
+    if path.resolve() == checkpoint.resolve():
+        raise UserError("--out is the checkpoint itself. Name another file.")
+    if path.suffix == ".safetensors" and backbone:
+        raise UserError(
+            "--backbone is for .onnx files: --pretrained reads a whole model's weights."
+        )
+    if path.suffix == ".onnx" and not all(map(find_spec, ("onnx", "onnxruntime", "onnxscript"))):
+        raise UserError("ONNX export needs more packages: pip install 'shiftvit_mm[export]'")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise UserError(f"Cannot make the folder {path.parent}: {error.strerror}.") from error

@@ -1,0 +1,108 @@
+"""Predict on files, folders and videos, and write the results."""
+
+from collections import deque
+from collections.abc import Iterator, Sequence
+from contextlib import closing, nullcontext
+from dataclasses import dataclass, field
+from os import PathLike
+from pathlib import Path
+
+import numpy as np
+from mmengine import Config
+
+from ..engine.console import progress_bar
+from ..errors import UserError
+from ..inference.base import DRAWING_THRESHOLD, TOP_K, Origin, Result
+from ..inference.inputs import InputFile, find_inputs
+from ..inference.overlays import OverlayWriter
+from ..inference.predictor import Predictor
+from ..inference.task_table import support_for
+from .predictor import load
+
+_Path = str | PathLike[str]
+
+
+@dataclass
+class PredictSummary:
+    """`images` counts video frames too. `failures` has a message for each unreadable file."""
+
+    results: Path
+    overlays: Path | None
+    images: int = 0
+    failures: list[str] = field(default_factory=list)
+
+
+def predict(
+    checkpoint: _Path | Predictor,
+    inputs: _Path | Sequence[_Path],
+    out: _Path,
+    *,
+    config: str | Path | Config | None = None,
+    device: str | None = None,
+    overlays: bool = True,
+    threshold: float = DRAWING_THRESHOLD,
+    top_k: int = TOP_K,
+    overwrite: bool = False,
+    progress: bool = True,
+) -> PredictSummary:
+    """Write results and overlays under `out`. `threshold` applies to the overlays alone."""
+    if not 0 <= threshold <= 1 or top_k < 1:
+        raise UserError("--threshold must lie between 0 and 1, and --top-k must be at least 1.")
+    predictor = (
+        checkpoint if isinstance(checkpoint, Predictor) else load(checkpoint, device, config=config)
+    )
+    support, folder = support_for(predictor.task), Path(out).expanduser()
+    results, drawings = folder / support.output, folder / "overlays"
+    named = [inputs] if isinstance(inputs, str | PathLike) else inputs
+    files = find_inputs(named, skip=[results, drawings])
+    _claim([results, drawings] if overlays else [results], files, overwrite)
+
+    summary = PredictSummary(results, drawings if overlays else None)
+    total = sum(file.frame_count() for file in files)
+    with (
+        support.open_writer(results, top_k) as write,
+        closing(OverlayWriter(drawings)) as overlay_writer,
+        progress_bar(total=total, desc="predict", unit="image")
+        if progress
+        else nullcontext() as bar,
+    ):
+        for file, origin, result in _results(predictor, files, summary.failures):
+            write(origin, result)
+            if overlays:
+                overlay_writer.write(file, result.draw(threshold))
+            summary.images += 1
+            if bar is not None:
+                bar.update()
+    return summary
+
+
+def _claim(outputs: list[Path], files: list[InputFile], overwrite: bool) -> None:
+    for output in outputs:
+        if output.exists() and not overwrite:
+            raise UserError(f"{output} exists already. Choose another --out, or pass --overwrite.")
+        if output.is_dir() and any(
+            file.path.resolve().is_relative_to(output.resolve()) for file in files
+        ):
+            raise UserError(f"{output} holds some of the inputs. Choose another --out.")
+        try:
+            output.parent.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise UserError(f"Cannot make the folder {output.parent}: {error.strerror}.") from error
+
+
+def _results(
+    predictor: Predictor, files: list[InputFile], failures: list[str]
+) -> Iterator[tuple[InputFile, Origin, Result]]:
+    waiting: deque[tuple[InputFile, Origin]] = deque()
+
+    def images() -> Iterator[np.ndarray]:
+        for file in files:
+            try:
+                for origin, image in file.images():
+                    waiting.append((file, origin))
+                    yield image
+            except UserError as error:
+                failures.append(str(error))
+
+    for result in predictor.stream(images()):
+        yield *waiting.popleft(), result

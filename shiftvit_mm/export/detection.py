@@ -1,0 +1,128 @@
+"""The graph of Mask R-CNN and Cascade Mask R-CNN, from the image to boxes and masks."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from ..errors import UserError
+from ..ops.maps import round_up
+from . import regions
+from .detection_check import detections_difference
+from .graph import Graph
+
+
+class DetectorGraph(Graph):
+    """Takes one image, and pads it as the data preprocessor would."""
+
+    takes_batches = False
+    score_threshold: Tensor
+
+    def __init__(self, model: Any) -> None:
+        super().__init__(model)
+        if not (hasattr(model, "rpn_head") and hasattr(model, "roi_head")):
+            raise UserError(
+                f"ONNX export covers Mask R-CNN and its cascade, not {type(model).__name__}. "
+                "Pass --backbone to export the backbone alone."
+            )
+        self.outputs = {
+            "boxes": "K x 4: left, top, right, bottom, in the input's pixels",
+            "scores": "K, best first",
+            "labels": "K indices of class names",
+        }
+        if model.roi_head.with_mask:
+            self.outputs["masks"] = "K x 28 x 28 probabilities, each spanning its box"
+        self.register_buffer("score_threshold", torch.tensor([model.test_cfg.rcnn.score_thr]))
+
+    def forward(self, images: Tensor) -> tuple[Tensor, ...]:
+        height, width = images.shape[2:]
+        limits = torch.stack([torch.full((), side).float() for side in (width, height) * 2])
+        maps = self.model.extract_feat(self.pad(images))
+        proposals = self._propose(maps, limits)
+        boxes, scores, labels = self._detect(maps, proposals, limits)
+        if "masks" not in self.outputs:
+            return boxes, scores, labels
+        return boxes, scores, labels, self._masks(maps, boxes, labels)
+
+    def pad(self, images: Tensor) -> Tensor:
+        preprocessor = self.model.data_preprocessor
+        bottom, right = (
+            round_up(side, preprocessor.pad_size_divisor) - side for side in images.shape[2:]
+        )
+        return F.pad(images, (0, right, 0, bottom), value=preprocessor.pad_value)
+
+    def _propose(self, maps: Sequence[Tensor], limits: Tensor) -> Tensor:
+        head, cfg = self.model.rpn_head, self.model.test_cfg.rpn
+        candidates = []
+        for level, (logits, deltas) in enumerate(zip(*head(maps), strict=True)):
+            priors = regions.anchors(head.prior_generator, level, *logits.shape[2:])
+            scores = logits.permute(0, 2, 3, 1).flatten().sigmoid()
+            # A small level is filled up with scores that cannot be chosen.
+            scores, best = F.pad(scores, (0, cfg.nms_pre), value=-1).topk(cfg.nms_pre)
+            best = best * (scores >= 0)
+            deltas = deltas.permute(0, 2, 3, 1).reshape(-1, 4)
+            candidates.append((priors[best], deltas[best], scores, torch.full_like(scores, level)))
+        priors, deltas, scores, levels = map(torch.cat, zip(*candidates, strict=True))
+        boxes = regions.decode(head.bbox_coder, priors, deltas, limits)
+        shortest = (boxes[:, 2:] - boxes[:, :2]).amin(1)
+        scores = torch.where(shortest > cfg.get("min_bbox_size", -1), scores, -1)
+        floor = torch.tensor([-0.5])
+        return boxes[
+            regions.suppress(boxes, scores, levels, floor, cfg.nms.iou_threshold, cfg.max_per_img)
+        ]
+
+    def _detect(
+        self, maps: Sequence[Tensor], proposals: Tensor, limits: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        cfg, stage_logits = self.model.test_cfg.rcnn, []
+        priors = _with_spare(proposals)
+        for extractor, head in self._stages("bbox"):
+            logits, deltas = head(regions.pool(extractor, maps, priors))
+            stage_logits.append(logits)
+            boxes = regions.decode(
+                head.bbox_coder, priors[:, None], deltas.unflatten(1, (-1, 4)), limits
+            ).expand(-1, head.num_classes, 4)
+            priors = _of_class(boxes, logits[:, :-1].argmax(1))
+        scores = torch.stack(stage_logits).mean(0).softmax(1)[:, :-1]
+        is_real = torch.arange(scores.shape[0])[:, None] > 0
+        labels = torch.arange(head.num_classes).expand_as(scores).flatten()
+        boxes, scores = boxes.reshape(-1, 4), torch.where(is_real, scores, -1).flatten()
+        kept = regions.suppress(
+            boxes, scores, labels, self.score_threshold, cfg.nms.iou_threshold, cfg.max_per_img
+        )
+        return boxes[kept], scores[kept], labels[kept]
+
+    def _masks(self, maps: Sequence[Tensor], boxes: Tensor, labels: Tensor) -> Tensor:
+        boxes, labels, stage_masks = _with_spare(boxes), _with_spare(labels), []
+        for extractor, head in self._stages("mask"):
+            logits = head(regions.pool(extractor, maps, boxes))
+            chosen = logits[:, 0] if head.class_agnostic else _of_class(logits, labels)
+            stage_masks.append(chosen.sigmoid())
+        return torch.stack(stage_masks).mean(0)[1:]
+
+    def _stages(self, kind: str) -> list[tuple[Any, Any]]:
+        extractors = getattr(self.model.roi_head, f"{kind}_roi_extractor")
+        heads = getattr(self.model.roi_head, f"{kind}_head")
+        if isinstance(heads, nn.ModuleList):
+            return list(zip(extractors, heads, strict=True))
+        return [(extractors, heads)]
+
+    def settings_to_check(self) -> list[dict[str, float]]:
+        # A model finds little in a test pattern, so it is also made to report all it considers.
+        return [{}, {"score_threshold": 0.0}]
+
+    def difference(self, images: Tensor, actual: Sequence[np.ndarray]) -> float:
+        threshold = float(self.score_threshold)
+        return detections_difference(self.model, self.pad(images), images, threshold, actual)
+
+
+def _with_spare(rows: Tensor) -> Tensor:
+    """Put a row of zeros first, so that no layer meets an empty batch."""
+    return torch.cat([rows.new_zeros(1, *rows.shape[1:]), rows])
+
+
+def _of_class(values: Tensor, labels: Tensor) -> Tensor:
+    return values[torch.arange(labels.shape[0]), labels]

@@ -1,0 +1,21 @@
+"""What a program needs to know to use an ONNX file without this package."""
+
+from typing import Any
+
+from ..inference.predictor import Predictor
+from .graph import Graph
+
+
+def onnx_metadata(predictor: Predictor, graph: Graph) -> dict[str, Any]:
+    cfg = predictor.recipe.model.get("data_preprocessor") or {}
+    return {
+        "task": predictor.task.value,
+        **predictor.classes.to_meta(),
+        "preprocessing": {
+            "steps": [step.to_dict() for step in predictor.steps[:-1]],  # The last only packs.
+            "channel_order": "RGB" if cfg.get("bgr_to_rgb") or cfg.get("to_rgb") else "BGR",
+            "mean": cfg.get("mean") or [0, 0, 0],
+            "std": cfg.get("std") or [1, 1, 1],
+        },
+        "outputs": graph.outputs,
+    }

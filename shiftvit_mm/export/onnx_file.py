@@ -1,0 +1,123 @@
+"""Trace a graph to ONNX, and hold ONNX Runtime's results against PyTorch's."""
+
+import json
+import logging
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import onnx
+import onnxruntime
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from ..errors import UserError
+from .graph import TOLERANCE, Graph
+from .regions import nms_in_onnx
+
+INPUT = "images"
+OPSET = 18
+# Batch, height and width. None of the sizes checked is traced, and no stride divides the first.
+_TRACED = 2, 250, 282
+CHECKED = (1, 203, 317), (3, 96, 64), (1, 384, 288)
+
+
+def trace(graph: Graph, metadata: Mapping[str, Any]) -> onnx.ModelProto:
+    axes = {0: "batch", 2: "height", 3: "width"}
+    if not graph.takes_batches:
+        del axes[0]
+    try:
+        with torch.no_grad(), _quiet():
+            program = torch.onnx.export(
+                graph,
+                (_pattern(graph, *_TRACED),),
+                input_names=[INPUT],
+                output_names=list(graph.outputs),
+                dynamic_shapes=(axes,),
+                opset_version=OPSET,
+                custom_translation_table={torch.ops.shiftvit_mm.nms.default: nms_in_onnx},
+                verbose=False,
+            )
+    except torch.onnx.OnnxExporterError as error:
+        reason = str(error.__cause__ or error).strip().partition("\n")[0]
+        raise UserError(f"This model cannot be written as ONNX: {reason}") from error
+    proto = program.model_proto  # type: ignore[union-attr]
+    for node in proto.graph.node:  # Stack traces would publish this machine's paths.
+        node.ClearField("metadata_props")
+    onnx.helper.set_model_props(proto, {key: json.dumps(value) for key, value in metadata.items()})
+    return proto
+
+
+def verify(graph: Graph, proto: onnx.ModelProto) -> float:
+    """Return the largest difference from PyTorch, or refuse the file."""
+    largest = 0.0
+    for settings in graph.settings_to_check():
+        with _session(graph, proto, settings) as session, torch.inference_mode():
+            for batch, height, width in CHECKED:
+                images = _pattern(graph, batch, height, width)
+                try:
+                    actual = session.run(None, {INPUT: images.numpy()})
+                except Exception as error:  # ONNX Runtime's errors share no base class.
+                    _refuse(f"fails at {height}x{width} ({error})")
+                difference = graph.difference(images, actual)
+                if not difference <= TOLERANCE:
+                    _refuse(
+                        f"differs from PyTorch by {difference:.2g} at {height}x{width}, "
+                        f"where {TOLERANCE} is allowed"
+                    )
+                largest = max(largest, difference)
+    return largest
+
+
+def _refuse(reason: str) -> None:
+    raise UserError(
+        f"The ONNX model {reason}, so nothing was written. Export the weights to a .safetensors "
+        "file instead, or the backbone alone with --backbone."
+    )
+
+
+@contextmanager
+def _session(
+    graph: Graph, proto: onnx.ModelProto, settings: Mapping[str, float]
+) -> Iterator[onnxruntime.InferenceSession]:
+    """Open the file with `settings` in force, in it and in the graph."""
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = torch.get_num_threads()
+    usual = {name: graph.get_buffer(name).clone() for name in settings}
+    values = {
+        name: onnxruntime.OrtValue.ortvalue_from_numpy(np.float32([value]))
+        for name, value in settings.items()
+    }
+    for name, value in settings.items():
+        graph.get_buffer(name).fill_(value)
+        options.add_initializer(name, values[name])
+    try:
+        yield onnxruntime.InferenceSession(
+            proto.SerializeToString(), options, providers=["CPUExecutionProvider"]
+        )
+    finally:
+        for name, tensor in usual.items():
+            graph.get_buffer(name).copy_(tensor)
+
+
+def _pattern(graph: Graph, batch: int, height: int, width: int) -> Tensor:
+    """Noise at several scales, which stirs a network as a photo does."""
+    generator = torch.Generator().manual_seed(height)
+    shape = batch if graph.takes_batches else 1, 3
+    noises = (torch.randn(*shape, side, side, generator=generator) for side in (4, 16, 64))
+    return torch.stack([F.interpolate(n, (height, width), mode="bilinear") for n in noises]).sum(0)
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """The exporter warns of its own internals. The check is what tells whether it did well."""
+    disabled = logging.root.manager.disable
+    logging.disable(logging.WARNING)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logging.disable(disabled)

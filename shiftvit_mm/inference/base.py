@@ -1,0 +1,69 @@
+"""What each task's module provides."""
+
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from PIL import Image
+from torch import nn
+
+from .allow_list import Types
+from .classes import Classes
+
+DRAWING_THRESHOLD = 0.3
+TOP_K = 5
+
+
+@dataclass(frozen=True, eq=False)
+class Result(ABC):
+    """A model's answer for `image`, which is RGB, height x width x 3."""
+
+    image: np.ndarray = field(repr=False)
+    classes: Classes = field(repr=False)
+
+    @classmethod
+    @abstractmethod
+    def from_sample(cls, image: np.ndarray, classes: Classes, sample: Any) -> Self:
+        """Convert the task library's data sample."""
+
+    @abstractmethod
+    def draw(self, threshold: float = DRAWING_THRESHOLD) -> Image.Image:
+        """Return the image with the answer on it, less any objects scored below `threshold`."""
+
+    @abstractmethod
+    def to_dict(self) -> dict[str, Any]:
+        """Return the answer as plain data."""
+
+    def to_json(self) -> str:
+        return json.dumps(self.to_dict())
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where an image came from. `stem` is a relative path that no other image of the run has."""
+
+    file_name: str
+    stem: str
+    frame: int | None = None
+
+
+Write = Callable[[Origin, Any], None]
+
+
+@dataclass(frozen=True)
+class TaskSupport:
+    result: type[Result]
+    class_count: Callable[[Any], int]
+    # What a checkpoint's config may name, and the modules that register our own types among them.
+    allowed_types: Types
+    modules: tuple[str, ...]
+    # The writer is opened with the path of `output` and with top_k.
+    output: str
+    open_writer: Callable[[Path, int], AbstractContextManager[Write]]
+    batch_size: int = 1
+    adapt_model: Callable[[nn.Module], object] = lambda model: None

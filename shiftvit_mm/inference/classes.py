@@ -1,0 +1,49 @@
+"""A model's class names, colours and dataset ids."""
+
+import colorsys
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from ..errors import UserError
+
+_GOLDEN_TURN = 0.618034
+
+
+@dataclass(frozen=True, eq=False)
+class Classes:
+    """Indexed by label. `colours` is RGB, count x 3; `category_ids` are the dataset's own."""
+
+    names: tuple[str, ...]
+    colours: np.ndarray
+    category_ids: tuple[int, ...]
+
+    @classmethod
+    def from_meta(cls, meta: Mapping[str, Any], count: int) -> Self:
+        """Read a checkpoint's `dataset_meta`. What it lacks is made from the labels' numbers."""
+        try:
+            names = tuple(str(name) for name in meta.get("classes") or range(count))
+            ids = tuple(int(id_) for id_ in meta.get("category_ids") or range(count))
+            palette = np.array(meta.get("palette") or [], np.uint8).reshape(-1, 3)
+        except (AttributeError, OverflowError, TypeError, ValueError) as error:
+            raise UserError(f"The checkpoint's list of classes is damaged ({error}).") from error
+        if len(names) != count or len(ids) != count:
+            raise UserError(
+                f"The checkpoint names {len(names)} classes, but the model has {count}. "
+                "Use the config that the checkpoint was trained with."
+            )
+        return cls(names, palette[:count] if len(palette) >= count else _colours(count), ids)
+
+    def to_meta(self) -> dict[str, Any]:
+        return {
+            "classes": list(self.names),
+            "palette": self.colours.tolist(),
+            "category_ids": list(self.category_ids),
+        }
+
+
+def _colours(count: int) -> np.ndarray:
+    hues = np.arange(count) * _GOLDEN_TURN % 1
+    return (np.array([colorsys.hsv_to_rgb(hue, 0.75, 0.95) for hue in hues]) * 255).astype(np.uint8)

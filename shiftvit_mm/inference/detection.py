@@ -1,0 +1,147 @@
+"""Detection: boxes and masks, written as COCO results."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from PIL import Image
+from pycocotools import mask as rle
+
+from ..engine.files import write_atomically
+from .base import DRAWING_THRESHOLD, Origin, Result, TaskSupport, Write
+from .canvas import Canvas
+from .classes import Classes
+
+
+@dataclass(frozen=True, eq=False)
+class Detections(Result):
+    """Objects, best first. `boxes` is N x 4: left, top, right and bottom, in the image's pixels."""
+
+    names: list[str]
+    scores: np.ndarray
+    labels: np.ndarray = field(repr=False)
+    boxes: np.ndarray = field(repr=False)
+    encoded_masks: list[dict[str, Any]] | None = field(repr=False)
+
+    @classmethod
+    def from_sample(cls, image: np.ndarray, classes: Classes, sample: Any) -> Self:
+        found = sample.pred_instances.cpu().numpy()
+        masks = [_encoded(mask) for mask in found.masks] if "masks" in found else None
+        names = [classes.names[label] for label in found.labels]
+        unsorted = cls(image, classes, names, found.scores, found.labels, found.bboxes, masks)
+        return unsorted._take(np.argsort(-found.scores, kind="stable"))
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def above(self, threshold: float) -> Self:
+        """Return only the objects that score at least `threshold`."""
+        return self._take(np.flatnonzero(self.scores >= threshold))
+
+    @property
+    def masks(self) -> np.ndarray | None:
+        """N x height x width booleans, decoded on each use. None for a model without masks."""
+        if self.encoded_masks is None:
+            return None
+        masks = [rle.decode(mask) for mask in self.encoded_masks]
+        return np.array(masks, bool).reshape(len(self), *self.image.shape[:2])
+
+    def draw(self, threshold: float = DRAWING_THRESHOLD) -> Image.Image:
+        canvas, shown = Canvas(self.image, self.classes), self.above(threshold)
+        for mask, label in zip(shown.encoded_masks or [], shown.labels, strict=False):
+            canvas.tint(np.ascontiguousarray(rle.decode(mask)), label)
+        for box, label, score in zip(shown.boxes, shown.labels, shown.scores, strict=True):
+            canvas.box(box, label)
+            canvas.label(box[0], box[1], label, score)
+        return canvas.finish()
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return COCO's fields, in which `bbox` is left, top, width and height."""
+        detections = []
+        for index, (left, top, right, bottom) in enumerate(self.boxes.tolist()):
+            entry = {
+                "category_id": self.classes.category_ids[self.labels[index]],
+                "category_name": self.names[index],
+                "bbox": [left, top, right - left, bottom - top],
+                "score": float(self.scores[index]),
+            }
+            if self.encoded_masks is not None:
+                entry["segmentation"] = self.encoded_masks[index]
+            detections.append(entry)
+        return {"detections": detections}
+
+    def _take(self, indices: np.ndarray) -> Self:
+        masks = self.encoded_masks
+        return replace(
+            self,
+            names=[self.names[index] for index in indices],
+            scores=self.scores[indices],
+            labels=self.labels[indices],
+            boxes=self.boxes[indices],
+            encoded_masks=masks and [masks[index] for index in indices],
+        )
+
+
+def _encoded(mask: np.ndarray) -> dict[str, Any]:
+    encoded = rle.encode(np.asfortranarray(mask, np.uint8))
+    return {"size": encoded["size"], "counts": encoded["counts"].decode()}
+
+
+@contextmanager
+def _open_coco_results(path: Path, top_k: int) -> Iterator[Write]:
+    with write_atomically(path) as partial, partial.open("w", encoding="ascii") as file:
+        separator = ""
+
+        def write(origin: Origin, result: Detections) -> None:
+            nonlocal separator
+            # COCO names each image after its id.
+            image_id = int(origin.stem) if origin.stem.isdecimal() else origin.stem
+            source = {"image_id": image_id, "file_name": origin.file_name}
+            if origin.frame is not None:
+                source["frame"] = origin.frame
+            for entry in result.to_dict()["detections"]:
+                file.write(f"{separator}\n{json.dumps(source | entry)}")
+                separator = ","
+
+        file.write("[")
+        yield write
+        file.write("\n]\n")
+
+
+def _class_count(model: Any) -> int:
+    head = model.roi_head.bbox_head if hasattr(model, "roi_head") else model.bbox_head
+    return next(part.num_classes for part in head.modules() if hasattr(part, "num_classes"))
+
+
+SUPPORT = TaskSupport(
+    result=Detections,
+    class_count=_class_count,
+    allowed_types={
+        "model": {"MaskRCNN", "FasterRCNN", "CascadeRCNN"},
+        "data_preprocessor": {"DetDataPreprocessor"},
+        "neck": {"FPN"},
+        "rpn_head": {"RPNHead"},
+        "anchor_generator": {"AnchorGenerator"},
+        "bbox_coder": {"DeltaXYWHBBoxCoder"},
+        "roi_head": {"StandardRoIHead", "CascadeRoIHead"},
+        "bbox_roi_extractor": {"SingleRoIExtractor"},
+        "mask_roi_extractor": {"SingleRoIExtractor"},
+        "roi_layer": {"RoIAlign"},
+        "bbox_head": {"Shared2FCBBoxHead", "Shared4Conv1FCBBoxHead", "ConvFCBBoxHead"},
+        "mask_head": {"FCNMaskHead"},
+        "loss_cls": {"CrossEntropyLoss"},
+        "loss_mask": {"CrossEntropyLoss"},
+        "loss_bbox": {"L1Loss", "SmoothL1Loss", "GIoULoss"},
+        "assigner": {"MaxIoUAssigner"},
+        "sampler": {"RandomSampler"},
+        "nms": {"nms"},
+        "pipeline": {"LoadImageFromFile", "Resize", "LoadAnnotations", "PackDetInputs"},
+    },
+    modules=(),
+    output="results.json",
+    open_writer=_open_coco_results,
+)

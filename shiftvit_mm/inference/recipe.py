@@ -1,0 +1,86 @@
+"""The part of a config that prediction needs: the model, its preprocessor and its test pipeline."""
+
+from collections.abc import Mapping
+from importlib import import_module
+from typing import Any
+
+from mmengine import Config
+from mmengine.registry import DATASETS
+
+from ..engine.model import library_scope
+from ..errors import UserError
+from ..tasks import Task
+from .allow_list import admit, refuse
+from .task_table import support_for
+
+
+def stored_recipe(meta: Mapping[str, Any]) -> Config:
+    """Return the recipe in a checkpoint's `meta`, which is not trusted."""
+    stored = meta.get("config")
+    if stored is None:
+        raise UserError(
+            "This checkpoint was not written by shiftvit_mm, so it does not say how to build its "
+            "model. Pass its config file with --config (config= in Python)."
+        )
+    if not isinstance(stored, Mapping):
+        refuse("is not plain data")
+    support = support_for(Task.of(stored))
+    parts = _parts(stored)
+    admit({**parts, "custom_imports": stored.get("custom_imports")}, support.allowed_types)
+    for module in support.modules:
+        import_module(module)
+    return _recipe(Task.of(stored), parts)
+
+
+def trusted_recipe(cfg: Config) -> Config:
+    return _recipe(Task.of(cfg), _parts(cfg.to_dict()))
+
+
+def configured_classes(cfg: Config) -> Mapping[str, Any]:
+    """The `metainfo` of a trusted config's test set, for a checkpoint that names no classes."""
+    dataset = _test_set(cfg.to_dict())
+    with library_scope(cfg):
+        kind = DATASETS.get(f"{Task.of(cfg).library}.{dataset.get('type')}")
+    return dataset.get("metainfo") or getattr(kind, "METAINFO", {})
+
+
+def _test_set(cfg: Mapping[str, Any]) -> Any:
+    dataset = (cfg.get("test_dataloader") or cfg["val_dataloader"])["dataset"]
+    while "pipeline" not in dataset:  # A wrapper; `pop` ends the loop on a cyclic one.
+        dataset = dataset.pop("dataset", None) or dataset.pop("datasets")[0]
+    return dataset
+
+
+def _parts(cfg: Mapping[str, Any]) -> dict[str, Any]:
+    try:
+        return {
+            "model": dict(cfg["model"]),
+            "data_preprocessor": cfg.get("data_preprocessor"),
+            "pipeline": [dict(step) for step in _test_set(cfg)["pipeline"]],
+        }
+    except (AttributeError, LookupError, TypeError, ValueError) as error:
+        raise UserError(
+            "The config needs `model` and `test_dataloader.dataset.pipeline`, written as dicts. "
+            "Pass a config that has both with --config (config= in Python)."
+        ) from error
+
+
+def _recipe(task: Task, parts: Mapping[str, Any]) -> Config:
+    model = _without_init_cfg(parts["model"]) | {"train_cfg": None}
+    if parts["data_preprocessor"] is not None:
+        model.setdefault("data_preprocessor", parts["data_preprocessor"])
+    return Config(
+        dict(
+            default_scope=task.library,
+            model=model,
+            test_dataloader=dict(dataset=dict(pipeline=parts["pipeline"])),
+        )
+    )
+
+
+def _without_init_cfg(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {key: _without_init_cfg(item) for key, item in value.items() if key != "init_cfg"}
+    if isinstance(value, list | tuple):
+        return type(value)(_without_init_cfg(item) for item in value)
+    return value
