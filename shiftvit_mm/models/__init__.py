@@ -2,5 +2,6 @@
 
 from .shiftvit import ShiftViT
 from .swin import SwinTransformer
+from .vit import VisionTransformer
 
-__all__ = ["ShiftViT", "SwinTransformer"]
+__all__ = ["ShiftViT", "SwinTransformer", "VisionTransformer"]

@@ -1,0 +1,195 @@
+"""The plain Vision Transformer as DeiT trains it, with attention removal and token merging."""
+
+from collections.abc import Mapping, Sequence
+from math import isqrt
+from typing import Self
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
+from torch.utils.checkpoint import checkpoint
+
+from ..errors import UserError
+from ..ops.modes import is_capturing
+from ..registry import MODELS
+from . import vit_layouts
+from .backbone import Backbone, Config, Tensors, resolve_arch
+from .layers import apply_strided, build_norm
+from .pyramid import _initialise, _resolve_indices
+from .removable_attention import fit_attention_tensors, prune_attention
+from .vit_block import VitBlock, norm_tokens
+
+PRESETS: dict[str, Config] = {
+    "deit_tiny": dict(embed_dims=192, depth=12, num_heads=3),
+    "deit_small": dict(embed_dims=384, depth=12, num_heads=6),
+    "deit_base": dict(embed_dims=768, depth=12, num_heads=12),
+}
+_OUT_TYPES = ("cls_token", "featmap")
+
+
+@MODELS.register_module()
+class VisionTransformer(Backbone):
+    """The ViT backbone. `docs/attention_removal.md` describes the arguments."""
+
+    stem_keys = vit_layouts.STEM_KEYS
+
+    def __init__(
+        self,
+        arch: str | Config = "deit_tiny",
+        img_size: int = 224,
+        patch_size: int = 16,
+        in_channels: int = 3,
+        out_indices: int | Sequence[int] = (-1,),
+        out_type: str = "cls_token",
+        drop_path_rate: float = 0.0,
+        frozen_stages: int = -1,
+        with_cp: bool = False,
+        norm_cfg: Config | None = None,
+        act_cfg: Config | None = None,
+        norm_eval: bool = False,
+        removed_attention: Sequence[int] = (),
+        diluted_attention: Sequence[int] = (),
+        token_merging: Config | None = None,
+        init_cfg: Config | Sequence[Config] | None = None,
+    ) -> None:
+        super().__init__(init_cfg)
+        settings = resolve_arch(arch, PRESETS, mlp_ratio=4)
+        width, depth, heads = settings["embed_dims"], settings["depth"], settings["num_heads"]
+        _check_sizes(img_size=img_size, patch_size=patch_size, embed_dims=width, depth=depth)
+        if heads < 1 or width % heads:
+            raise UserError(f"num_heads is {heads}, which must divide embed_dims, {width}.")
+        if out_type not in _OUT_TYPES:
+            raise UserError(f"out_type is {out_type!r}. Give {' or '.join(_OUT_TYPES)}.")
+        if not 0 <= drop_path_rate < 1:
+            raise UserError(f"drop_path_rate is {drop_path_rate}. It must be in [0, 1).")
+        if not -1 <= frozen_stages <= depth:
+            raise UserError(f"frozen_stages is {frozen_stages}. Give -1 (none) to {depth}.")
+        self.in_channels, self.out_type = in_channels, out_type
+        self.frozen_stages, self.with_cp, self.norm_eval = frozen_stages, with_cp, norm_eval
+        self.out_indices = _resolve_indices(out_indices, depth)
+        self.out_channels = [width] * len(self.out_indices)
+        self.grid_side = -(-img_size // patch_size)
+
+        norm, act = norm_cfg or dict(type="LN", eps=1e-6), act_cfg or dict(type="GELU")
+        stem = nn.Conv2d(in_channels, width, patch_size, stride=patch_size)
+        self.patch_embed = nn.ModuleDict({"proj": stem})
+        self.cls_token = _learned_tokens(1, width)
+        self.pos_embed = _learned_tokens(1 + self.grid_side**2, width)
+        rate_step = drop_path_rate / max(depth - 1, 1)
+        blocks = [
+            VitBlock(width, heads, settings["mlp_ratio"], norm, act, index * rate_step)
+            for index in range(depth)
+        ]
+        self.blocks = nn.ModuleList(blocks)
+        self.norm = build_norm(norm, width)
+        self.apply(_initialise)
+
+        prune_attention(self, removed_attention, diluted_attention)
+        if out_type == "cls_token":
+            blocks[-1].outputs = slice(1)  # Nothing reads the last block's other tokens.
+        if token_merging is not None:
+            _plan_merging(blocks, out_type, token_merging)
+        self.train()
+
+    def forward(self, images: Tensor) -> tuple[Tensor, ...]:
+        if images.ndim != 4 or images.shape[1] != self.in_channels:
+            raise UserError(
+                f"The input has shape {tuple(images.shape)}. Give (N, {self.in_channels}, H, W)."
+            )
+        patches = apply_strided(self.patch_embed["proj"], images.permute(0, 2, 3, 1))
+        batch, rows, columns, width = patches.shape
+        x = torch.cat([self.cls_token.expand(batch, -1, -1), patches.flatten(1, 2)], dim=1)
+        x, sizes = x + _resize_positions(self.pos_embed, rows, columns), None
+        outputs = []
+        for index, block in enumerate(self.blocks[: self.out_indices[-1] + 1]):
+            if self.with_cp and torch.is_grad_enabled():
+                x, sizes = checkpoint(block, x, sizes, use_reentrant=False)
+            else:
+                x, sizes = block(x, sizes)
+            if index in self.out_indices and self.out_type == "cls_token":
+                outputs.append(norm_tokens(self.norm, x[:, :1])[:, 0])
+            elif index in self.out_indices:
+                tokens = norm_tokens(self.norm, x[:, 1:])
+                outputs.append(tokens.reshape(batch, rows, columns, width).permute(0, 3, 1, 2))
+        return tuple(outputs)
+
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        # What follows the last output never runs, and DDP would wait for its gradients.
+        frozen = [
+            *self.blocks[: max(self.frozen_stages, 0)],
+            *self.blocks[self.out_indices[-1] + 1 :],
+        ]
+        if self.frozen_stages >= 0:
+            frozen.append(self.patch_embed)
+            self.cls_token.requires_grad = self.pos_embed.requires_grad = False
+        if self.frozen_stages == len(self.blocks):
+            frozen.append(self.norm)
+        for module in frozen:
+            module.eval().requires_grad_(False)
+        for module in self.modules():
+            if self.norm_eval and isinstance(module, _BatchNorm):
+                module.eval()
+        return self
+
+    def get_layer_depth(self, param_name: str, prefix: str = "") -> tuple[int, int]:
+        """Return a parameter's depth and the number of depths, for layer-wise decay."""
+        count = len(self.blocks) + 2
+        match param_name.removeprefix(prefix).split(".") if param_name.startswith(prefix) else []:
+            case ["patch_embed" | "cls_token" | "pos_embed", *_]:
+                return 0, count
+            case ["blocks", block, *_]:
+                return int(block) + 1, count
+        return count - 1, count
+
+    def translate(self, trunk: Tensors) -> Tensors:
+        trunk = vit_layouts.to_our_layout(trunk)
+        positions = trunk.get("pos_embed")
+        if positions is not None and _is_square_grid(positions):
+            trunk["pos_embed"] = _resize_positions(positions, self.grid_side, self.grid_side)
+        fit_attention_tensors(self, trunk)
+        return trunk
+
+    def may_be_absent(self, name: str) -> bool:
+        return self.out_type == "featmap" and name.startswith("norm.")
+
+
+def _learned_tokens(count: int, width: int) -> nn.Parameter:
+    return nn.Parameter(nn.init.trunc_normal_(torch.empty(1, count, width), std=0.02))
+
+
+def _is_square_grid(positions: Tensor) -> bool:
+    patches = positions.shape[1] - 1 if positions.ndim == 3 else 0
+    return patches > 0 and isqrt(patches) ** 2 == patches
+
+
+def _resize_positions(positions: Tensor, rows: int, columns: int) -> Tensor:
+    """Resample the square grid that follows the class token's position, by timm's method."""
+    side = isqrt(int(positions.shape[1]) - 1)
+    if not is_capturing() and rows == columns == side:
+        return positions
+    grid = positions[:, 1:].unflatten(1, (side, side)).permute(0, 3, 1, 2)
+    grid = F.interpolate(grid.float(), (rows, columns), mode="bicubic", antialias=True)
+    return torch.cat([positions[:, :1], grid.flatten(2).transpose(1, 2).to(positions.dtype)], dim=1)
+
+
+def _plan_merging(blocks: Sequence[VitBlock], out_type: str, settings: Config) -> None:
+    if out_type != "cls_token":
+        raise UserError("Merged tokens form no map. Remove token_merging from this backbone.")
+    attending = [block for block in blocks if not block.is_removed and not block.is_diluted]
+    plan = {"start": 0, **settings} if isinstance(settings, Mapping) else {}
+    counts = all(isinstance(value, int) and value >= 0 for value in plan.values())
+    if plan.keys() != {"r", "start"} or not counts or plan["start"] >= len(attending):
+        raise UserError(
+            f"token_merging is {settings}. Give dict(r=R, start=S) to merge R tokens in each block "
+            f"that keeps its attention, after the first S of those {len(attending)} blocks."
+        )
+    for block in attending[plan["start"] :]:
+        block.merges = plan["r"]
+
+
+def _check_sizes(**sizes: int) -> None:
+    for name, size in sizes.items():
+        if not isinstance(size, int) or size < 1:
+            raise UserError(f"{name} is {size!r}. Give one positive whole number.")
