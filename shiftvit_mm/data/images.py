@@ -13,10 +13,14 @@ from PIL import ExifTags, Image, ImageFile
 from ..errors import UserError
 
 IMAGE_SUFFIXES = (".bmp", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp")
-MAX_PIXELS = 170_000_000
+MAX_PIXELS = 250_000_000
 _LITTER = {"__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "System Volume Information"}
 # A file that ends as its format must is whole, which spares decoding it.
 _ENDINGS = {"JPEG": b"\xff\xd9", "MPO": b"\xff\xd9", "PNG": b"IEND\xaeB`\x82"}
+
+# Pillow's own limit lies below the photos of today's phones.
+if Image.MAX_IMAGE_PIXELS:
+    Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
 
 StrPath = str | os.PathLike[str]
 
@@ -93,6 +97,10 @@ def image_names(folder: StrPath) -> list[str]:
     return sorted(_walk(os.fspath(folder), "", ()))
 
 
+def has_images(folder: StrPath) -> bool:
+    return any(_walk(os.fspath(folder), "", ()))
+
+
 def is_litter(name: str) -> bool:
     return name.startswith(".") or name in _LITTER
 
@@ -102,13 +110,14 @@ def _walk(folder: str, prefix: str, ancestors: tuple[str, ...]) -> Iterator[str]
     if real in ancestors:  # A link back up the tree.
         return
     try:
-        entries = list(os.scandir(folder))
+        entries = os.scandir(folder)
     except OSError as error:
         raise UserError(f"The folder {folder} cannot be read: {error.strerror}.") from error
-    for entry in entries:
-        if is_litter(entry.name):
-            continue
-        if entry.is_dir():
-            yield from _walk(entry.path, f"{prefix}{entry.name}/", (*ancestors, real))
-        elif entry.name.lower().endswith(IMAGE_SUFFIXES):
-            yield prefix + entry.name
+    with entries:
+        for entry in entries:
+            if is_litter(entry.name):
+                continue
+            if entry.is_dir():
+                yield from _walk(entry.path, f"{prefix}{entry.name}/", (*ancestors, real))
+            elif entry.name.lower().endswith(IMAGE_SUFFIXES):
+                yield prefix + entry.name

@@ -1,0 +1,37 @@
+"""Check a dataset: its layout, its classes, and everything repaired or dropped.
+
+`train` runs the same checks first. Nothing is written into the dataset.
+
+Example:
+    shiftvit-mm check_data my_export --sheet samples.jpg
+"""
+
+import argparse
+import json
+from pathlib import Path
+
+from ...tasks import Task
+
+_TASKS = {task.short_name: task for task in Task}
+_EXAMPLES_SHOWN = 5
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("folder", type=Path, metavar="DIR", help="the dataset's folder")
+    parser.add_argument("--task", choices=_TASKS, help="for a folder with data for several tasks")
+    parser.add_argument("--json", action="store_true", help="print only the report, as JSON")
+    parser.add_argument("--sheet", type=Path, metavar="IMAGE", help="draw labelled samples here")
+
+
+def run(args: argparse.Namespace) -> None:
+    from ...apis.check_data import check_data
+    from ...data.report import count_lines, summary_lines
+
+    report = check_data(args.folder, task=_TASKS.get(args.task), sheet=args.sheet)
+    if args.json:
+        print(json.dumps(report, indent=2))
+        return
+    lines = summary_lines(report, _EXAMPLES_SHOWN)
+    print(f"Task: {report['task']}", *lines, "", *count_lines(report), sep="\n")
+    if args.sheet:
+        print(f"\nSamples: {args.sheet}")

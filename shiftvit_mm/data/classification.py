@@ -1,0 +1,51 @@
+"""Classification: the dataset, and how a config is fitted to it."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from mmengine import Config
+
+from ..registry import DATASETS
+from ..tasks import Task
+from .config_edits import entries_in, path_in, type_of
+from .corpus import Corpus, Sample
+from .dataset import CorpusDataset
+from .source import Location
+
+DATASET = "ClassificationDataset"
+IMPORTS = (__name__,)
+STOCK_METRIC = "Accuracy"
+
+
+@DATASETS.register_module()
+class ClassificationDataset(CorpusDataset):
+    task = Task.CLASSIFICATION
+
+    def describe(self, sample: Sample) -> dict[str, Any]:
+        return dict(gt_label=self.labels[sample.labels[0]])
+
+
+def stock_location(dataset: Mapping[str, Any]) -> Location | None:
+    split = dataset.get("split") or ""
+    is_known = type_of(dataset) in ("ImageNet", "CustomDataset") and "extensions" not in dataset
+    if not is_known or split == "test" or not dataset.get("with_label", True):
+        return None
+    prefix = dataset.get("data_prefix") or split
+    images = path_in(dataset, prefix if isinstance(prefix, str) else prefix.get("img_path"))
+    labels = path_in(dataset, dataset.get("ann_file") or f"meta/{split}.txt")
+    return Location(images, labels if dataset.get("ann_file") or Path(labels).is_file() else "")
+
+
+def can_replace(metric: Mapping[str, Any]) -> bool:
+    return True
+
+
+def fit(cfg: Config, corpus: Corpus, datasets: dict[str, dict[str, Any]]) -> list[str]:
+    count = len(next(iter(datasets.values())).get("classes") or corpus.classes)
+    evaluators = [cfg.get(f"{name}_evaluator") for name in datasets]
+    for entry in entries_in([cfg.model.get("head"), evaluators]):
+        if "topk" in entry:
+            ranks = [entry["topk"]] if isinstance(entry["topk"], int) else entry["topk"]
+            entry["topk"] = tuple(rank for rank in ranks if rank < count) or (1,)
+    return []

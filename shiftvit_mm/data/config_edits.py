@@ -1,0 +1,68 @@
+"""Find and change the parts of a config that depend on the data."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from mmengine import Config
+
+
+def entries_in(node: Any) -> Iterator[dict[str, Any]]:
+    """Yield every dict at any depth of a config's node."""
+    if isinstance(node, dict):
+        yield node
+        node = list(node.values())
+    if isinstance(node, list | tuple):
+        for child in node:
+            yield from entries_in(child)
+
+
+def type_of(entry: Mapping[str, Any]) -> str:
+    """Return an entry's type without its scope."""
+    kind = entry.get("type", "")
+    return getattr(kind, "__name__", str(kind)).rpartition(".")[2]
+
+
+def steps_named(name: str, pipeline: Any) -> list[dict[str, Any]]:
+    return [step for step in entries_in(pipeline) if type_of(step) == name]
+
+
+def replace_step(step: dict[str, Any], name: str, keep: tuple[str, ...] = ()) -> None:
+    kept = {key: step[key] for key in keep if key in step}
+    step.clear()
+    step.update(type=f"shiftvit_mm.{name}", **kept)
+
+
+def holder_of_dataset(loader: dict[str, Any]) -> dict[str, Any]:
+    """Return the entry whose `dataset` reads files: the loader, or its innermost wrapper."""
+    while "dataset" in loader["dataset"]:
+        loader = loader["dataset"]
+    return loader
+
+
+def metrics_in(evaluator: Any) -> list[dict[str, Any]]:
+    return [entry for entry in entries_in(evaluator) if type_of(entry) not in ("", "Evaluator")]
+
+
+def path_in(dataset: Mapping[str, Any], name: str | None) -> str:
+    """Resolve a stock dataset's file or folder against its `data_root`."""
+    return str(Path(dataset.get("data_root") or "", name or "").absolute())
+
+
+def set_class_count(cfg: Config, count: int) -> None:
+    for name, part in cfg.model.items():
+        # A region proposal head tells objects from background, whatever their classes.
+        if name not in ("backbone", "rpn_head"):
+            for entry in entries_in(part):
+                if "num_classes" in entry:
+                    entry["num_classes"] = count
+    if "num_classes" in (cfg.get("data_preprocessor") or {}):
+        cfg.data_preprocessor["num_classes"] = count
+
+
+def add_imports(cfg: Config, *modules: str) -> None:
+    settings = dict(cfg.get("custom_imports") or {})
+    imports = settings.get("imports") or []
+    imports = [imports] if isinstance(imports, str) else imports
+    settings["imports"] = list(dict.fromkeys(["shiftvit_mm", *imports, *modules]))
+    cfg.custom_imports = settings

@@ -1,0 +1,131 @@
+"""The one normal form of a dataset, which its loader, its metric and its report share."""
+
+import hashlib
+import os
+import pickle
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..errors import UserError
+from .findings import Finding, Findings
+from .source import Source
+from .text import clean_name
+
+HELD_OUT_SHARE = 0.2
+
+
+class Sample(NamedTuple):
+    """A checked image, with the size at which it is read.
+
+    `labels` has the image's class, the class of each object, or each class in the mask. `target`
+    is the list of objects or the mask's path.
+    """
+
+    path: str
+    width: int
+    height: int
+    upright: bool
+    labels: tuple[int, ...]
+    target: Any = None
+    image_id: int | str = 0
+
+
+class Split:
+    """Samples packed into one buffer, which loader workers share instead of copying."""
+
+    def __init__(self, samples: Sequence[Sample]) -> None:
+        records = [pickle.dumps(tuple(sample)) for sample in samples]
+        self._offsets = np.cumsum([0, *map(len, records)])
+        self._buffer = b"".join(records)
+        self.sizes = np.array([(s.width, s.height) for s in samples], np.int32).reshape(-1, 2)
+        self.is_empty = np.array([not sample.labels for sample in samples], bool)
+        self.label_counts = Counter(label for sample in samples for label in sample.labels)
+
+    def __len__(self) -> int:
+        return len(self.sizes)
+
+    def __getitem__(self, index: int) -> Sample:
+        start, end = self._offsets[index : index + 2]
+        return Sample(*pickle.loads(self._buffer[start:end]))
+
+    def __iter__(self) -> Iterator[Sample]:
+        return (self[index] for index in range(len(self)))
+
+
+class Part(NamedTuple):
+    """What a reader made of one location."""
+
+    samples: list[Sample]
+    findings: Findings
+
+
+@dataclass(kw_only=True)
+class Corpus:
+    """`standard` names the public dataset that this is a part of. Unless `named`, classes are
+    known by number alone. `held_out` has the files that were split off for validation."""
+
+    layout: str
+    classes: list[str]
+    standard: str | None = None
+    named: bool = True
+    has_images: bool = True
+    palette: list[list[int]] | None = None
+    splits: dict[str, Split] = field(default_factory=dict)
+    findings: list[Finding] = field(default_factory=list)
+    held_out: list[str] = field(default_factory=list)
+
+    @property
+    def held_out_digest(self) -> str:
+        """Identifies the held-out part, wherever the folder lies."""
+        return hashlib.sha256(b"".join(sorted(map(_photo_key, self.held_out)))).hexdigest()[:16]
+
+    def fill(self, source: Source, parts: dict[str, Part], *, stratify: bool = False) -> None:
+        for split, (samples, findings) in parts.items():
+            if not samples:
+                reasons = "".join(f"\n  {finding}" for finding in findings.all())
+                location = source.locations[split]
+                raise UserError(
+                    f"There is no usable labelled image in {location.images}. Check that the "
+                    f"images and {location.labels or 'their folders'} belong together.{reasons}"
+                )
+        splits = {split: part.samples for split, part in parts.items()}
+        if not source.val:
+            splits["train"], splits["val"] = _hold_out(splits["train"], source.root, stratify)
+            self.held_out = [os.path.relpath(sample.path, source.root) for sample in splits["val"]]
+        elif "train" in splits:
+            trained = {sample.path for sample in splits["train"]}
+            for sample in splits["val"]:
+                if sample.path in trained:
+                    reason = "images that are trained on too, which flatters the score"
+                    parts["val"].findings.add("noted", reason, sample.path)
+        self.splits = {split: Split(samples) for split, samples in splits.items()}
+        self.findings = [finding for part in parts.values() for finding in part.findings.all()]
+
+
+def _hold_out(samples: list[Sample], root: str, stratify: bool) -> tuple[list[Sample], ...]:
+    """Split by a hash of the file names, which no order, numbering or machine changes."""
+    strata: dict[object, set[bytes]] = defaultdict(set)
+    keys = [_photo_key(os.path.relpath(sample.path, root)) for sample in samples]
+    for sample, key in zip(samples, keys, strict=True):
+        strata[sample.labels if stratify else bool(sample.labels)].add(key)
+    held: set[bytes] = set()
+    for stratum in strata.values():
+        if len(stratum) > 1:
+            held.update(sorted(stratum)[: max(1, round(len(stratum) * HELD_OUT_SHARE))])
+    train = [sample for sample, key in zip(samples, keys, strict=True) if key not in held]
+    val = [sample for sample, key in zip(samples, keys, strict=True) if key in held]
+    if not train or not val:
+        raise UserError(
+            f"{root} has one split, with too few images to hold some out for validation. "
+            "Add images, or a second split called val."
+        )
+    return train, val
+
+
+def _photo_key(path: str) -> bytes:
+    # Roboflow names the augmented copies of a photo `<photo>.rf.<hash>`: they stay on one side.
+    return hashlib.sha256(clean_name(path.partition(".rf.")[0]).encode()).digest()

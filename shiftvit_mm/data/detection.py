@@ -1,0 +1,118 @@
+"""Detection: the dataset, and how a config is fitted to it."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from mmengine import Config
+
+from ..errors import UserError
+from ..registry import DATASETS
+from ..tasks import Task
+from .config_edits import entries_in, metrics_in, path_in, steps_named, type_of
+from .corpus import Sample, Split
+from .dataset import CorpusDataset
+from .formats.coco import CocoCorpus
+from .formats.coco_objects import coco_segmentation
+from .source import Location
+
+DATASET = "DetectionDataset"
+IMPORTS = (__name__, "shiftvit_mm.evaluation.coco_metric")
+STOCK_METRIC = "CocoMetric"
+_METRIC_OPTIONS = {"type", "_scope_", "ann_file", "metric", "classwise", "prefix"}
+
+
+@DATASETS.register_module()
+class DetectionDataset(CorpusDataset):
+    task = Task.DETECTION
+
+    def adopt(self, corpus: CocoCorpus, split: str, classes: list[str]) -> dict[str, Any]:
+        return dict(category_ids=corpus.ids_for(split, classes))
+
+    def describe(self, sample: Sample) -> dict[str, Any]:
+        instances = []
+        for label, (x, y, width, height), crowd, _, mask in sample.target:
+            # As in mmdet, a box under a pixel wide is scored but not trained on.
+            if width >= 1 and height >= 1:
+                instance = dict(
+                    bbox=[x, y, x + width, y + height],
+                    bbox_label=self.labels[label],
+                    ignore_flag=int(crowd),
+                    # mmdet ignores an object with an empty mask when it loads masks.
+                    mask=coco_segmentation(mask or []),
+                )
+                instances.append(instance)
+        return dict(img_id=sample.image_id, instances=instances)
+
+    def filter_data(self) -> Any:
+        return np.flatnonzero(_passes(self.samples, None if self.test_mode else self.filter_cfg))
+
+
+def _passes(samples: Split, filter_cfg: Mapping[str, Any] | None) -> np.ndarray:
+    rules = filter_cfg or {}
+    passes = samples.sizes.min(axis=1) >= rules.get("min_size", 0)
+    return passes & ~samples.is_empty if rules.get("filter_empty_gt") else passes
+
+
+def stock_location(dataset: Mapping[str, Any]) -> Location | None:
+    prefix = dataset.get("data_prefix") or {}
+    if type_of(dataset) != "CocoDataset" or prefix.keys() - {"img"} or dataset.get("proposal_file"):
+        return None
+    return Location(path_in(dataset, prefix.get("img")), path_in(dataset, dataset.get("ann_file")))
+
+
+def can_replace(metric: Mapping[str, Any]) -> bool:
+    kinds = metric.get("metric", "bbox")
+    is_plain = {key for key, value in metric.items() if value} <= _METRIC_OPTIONS
+    return is_plain and {*([kinds] if isinstance(kinds, str) else kinds)} <= {"bbox", "segm"}
+
+
+def fit(cfg: Config, corpus: CocoCorpus, datasets: dict[str, dict[str, Any]]) -> list[str]:
+    notes = []
+    predicts_masks = _predicts_masks(cfg)
+    with_masks = predicts_masks and corpus.has_masks
+    if predicts_masks and not with_masks:
+        _remove_mask_head(cfg)
+        notes.append("Most objects have no mask: the model learns and is scored on boxes only.")
+    for name, dataset in datasets.items():
+        loader = cfg[f"{name}_dataloader"]
+        for step in steps_named("LoadAnnotations", loader):
+            # The metric has its own masks, so validation never draws them at full size.
+            if step.get("with_mask") and (name != "train" or not with_masks):
+                step["with_mask"] = False
+            if corpus.has_rle_masks and step.get("poly2mask") is False:
+                step["poly2mask"] = True
+        if name != "train":
+            cfg[f"{name}_evaluator"] = _evaluator(cfg.get(f"{name}_evaluator"), dataset, with_masks)
+    for step in steps_named("LoadAnnotations", cfg.get("tta_pipeline")):
+        step["with_mask"] = False
+    if "train" in datasets and "train" in corpus.splits:
+        passes = _passes(corpus.splits["train"], datasets["train"].get("filter_cfg"))
+        if left_out := int((~passes).sum()):
+            notes.append(f"The config's filter_cfg leaves out {left_out} empty or tiny images.")
+    return notes
+
+
+def _predicts_masks(cfg: Config) -> bool:
+    if cfg.model.get("roi_head"):
+        return bool(cfg.model.roi_head.get("mask_head"))
+    metrics = metrics_in([cfg.get("val_evaluator"), cfg.get("test_evaluator")])
+    loads_masks = any(step.get("with_mask") for step in entries_in(cfg.get("train_dataloader")))
+    return loads_masks and any("segm" in metric.get("metric", "") for metric in metrics)
+
+
+def _remove_mask_head(cfg: Config) -> None:
+    roi_head = cfg.model.get("roi_head") or {}
+    if not roi_head.get("mask_head"):
+        raise UserError("The data has boxes without masks. Use a config that detects boxes.")
+    roi_head["mask_head"] = roi_head["mask_roi_extractor"] = None
+
+
+def _evaluator(stock: Any, dataset: dict[str, Any], with_masks: bool) -> dict[str, Any]:
+    old = next(iter(metrics_in(stock)), {})
+    return dict(
+        type="shiftvit_mm.CocoMetric",
+        source=dataset["source"],
+        metric=["bbox", "segm"] if with_masks and "segm" in old.get("metric", "segm") else ["bbox"],
+        **{key: old[key] for key in ("classwise", "prefix") if old.get(key)},
+    )

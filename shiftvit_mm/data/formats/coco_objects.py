@@ -1,0 +1,130 @@
+"""Repair one COCO annotation into an object, or say why it cannot be used."""
+
+from array import array
+from math import inf, isfinite
+from typing import Any, NamedTuple
+
+from hotcoco import mask as rle
+
+from ..findings import Findings
+
+Rle = dict[str, Any]
+Box = tuple[float, float, float, float]
+# Polygons are float64 bytes, a quarter of the memory of Python's lists.
+Mask = list[bytes] | Rle | None
+# A box and its outline are taken to disagree below this IoU, unless they are only pixels apart.
+_MIN_OUTLINE_IOU = 0.5
+_SLACK = 2.0
+
+
+class CocoObject(NamedTuple):
+    """The box is x, y, width and height, as in the file."""
+
+    label: int
+    box: Box
+    crowd: bool
+    area: float
+    mask: Mask
+
+
+def coco_segmentation(mask: list[bytes] | Rle) -> list[list[float]] | Rle:
+    return mask if isinstance(mask, dict) else [array("d", part).tolist() for part in mask]
+
+
+def read_rle(entry: Rle, width: int, height: int) -> Rle:
+    """Return either form of RLE compressed. Raise `ValueError` unless it covers the image."""
+    counts = entry["counts"]
+    if list(entry["size"]) != [height, width]:
+        raise ValueError("its mask has another size than the image")
+    if isinstance(counts, list) and (sum(counts) != width * height or min(counts) < 0):
+        raise ValueError("its mask has another size than the image")
+    counts = counts if isinstance(counts, str) else list(map(int, counts))
+    return {"size": [height, width], "counts": rle.rle_to_string({**entry, "counts": counts})}
+
+
+def outline_of(points: list[float], width: int, height: int) -> Box:
+    """Return the box around polygon points. Raise `ValueError` if they cannot be drawn."""
+    xs, ys = sorted(points[::2]), sorted(points[1::2])
+    # Drawing a polygon takes memory in proportion to its outline.
+    reach = 4 * (width + height)
+    if not (isfinite(sum(points)) and max(-xs[0], -ys[0], xs[-1], ys[-1]) < reach):
+        raise ValueError("its polygon lies far outside the image")
+    return xs[0], ys[0], xs[-1] - xs[0], ys[-1] - ys[0]
+
+
+class ObjectReader:
+    """Reads the annotations of one image."""
+
+    def __init__(self, path: str, width: int, height: int, findings: Findings) -> None:
+        self._path, self._width, self._height, self._findings = path, width, height, findings
+
+    def read(self, annotation: dict[str, Any], label: int) -> CocoObject | None:
+        mask, outline = self._mask(annotation.get("segmentation"))
+        box = self._box(annotation.get("bbox"), outline)
+        if box is None:
+            return None
+        area = annotation.get("area")
+        if not isinstance(area, int | float) or not 0 < area < inf:
+            self._findings.add("repaired", "objects without an area", self._path)
+            area = self._area(mask) or box[2] * box[3]
+        crowd = annotation.get("iscrowd") in (1, "1") or annotation.get("ignore") in (1, "1")
+        return CocoObject(label, box, crowd, area, mask)
+
+    def _box(self, stated: Any, outline: Box | None) -> Box | None:
+        if not stated and outline:
+            self._findings.add("repaired", "objects without a box, given their mask's", self._path)
+            stated = outline
+        try:
+            x, y, width, height = map(float, stated)
+        except (TypeError, ValueError, OverflowError):
+            x = y = width = height = inf
+        if not isfinite(x + y + width + height):
+            self._findings.add("dropped", "objects whose box is not four numbers", self._path)
+        elif width <= 0 or height <= 0:
+            self._findings.add("dropped", "boxes of zero or negative width or height", self._path)
+        elif x >= self._width or y >= self._height or x + width <= 0 or y + height <= 0:
+            self._findings.add("dropped", "boxes outside their image", self._path)
+        else:
+            if outline and _disagree((x, y, width, height), outline):
+                reason = "boxes that do not fit their own mask; remove `bbox` to have it derived"
+                self._findings.add("noted", reason, self._path)
+            return x, y, width, height
+        return None
+
+    def _mask(self, entry: Any) -> tuple[Mask, Box | None]:
+        if not entry:
+            return None, None
+        try:
+            if isinstance(entry, dict):
+                mask = read_rle(entry, self._width, self._height)
+                x, y, width, height = rle.to_bbox(mask).tolist()
+                return (mask, (x, y, width, height)) if width else (None, None)
+            return self._polygons(entry if isinstance(entry[0], list) else [entry])
+        except (KeyError, TypeError, ValueError, OverflowError):
+            self._findings.add("dropped", "masks that are malformed or of another size", self._path)
+            return None, None
+
+    def _polygons(self, parts: list[list[float]]) -> tuple[Mask, Box | None]:
+        polygons, points = [], []
+        for part in parts:
+            if len(part) < 6 or len(part) % 2:
+                self._findings.add("dropped", "polygons of fewer than three points", self._path)
+            else:
+                polygons.append(array("d", part).tobytes())
+                points += part
+        if not polygons:
+            return None, None
+        return polygons, outline_of(points, self._width, self._height)
+
+    def _area(self, mask: Mask) -> int:
+        if isinstance(mask, list):
+            parts = [rle.fr_poly(array("d", part), self._height, self._width) for part in mask]
+            mask = rle.merge(parts)
+        return rle.area(mask) if mask else 0
+
+
+def _disagree(box: Box, outline: Box) -> bool:
+    (x, y, w, h), (left, top, width, height) = box, outline
+    if abs(x - left) + abs(y - top) + abs(w - width) + abs(h - height) <= 4 * _SLACK:
+        return False
+    return bool(rle.bbox_iou([box], [outline], [False])[0, 0] < _MIN_OUTLINE_IOU)

@@ -1,0 +1,88 @@
+"""Find the file that an annotation names, however its tool or system spelt the path."""
+
+import os
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+
+from ...errors import UserError
+from ..images import image_names
+from ..source import split_in
+from ..text import on_disk, path_parts
+
+
+def shared_tail(first: Sequence[str], second: Sequence[str]) -> int:
+    """Count the parts that two paths share at their ends, in any letter case."""
+    pairs = zip(reversed(first), reversed(second), strict=False)
+    differing = (depth for depth, (a, b) in enumerate(pairs) if a.casefold() != b.casefold())
+    return next(differing, min(len(first), len(second)))
+
+
+class ImageIndex:
+    """The images under a folder, by file name."""
+
+    def __init__(self, folder: str) -> None:
+        self._folder = folder
+        self._by_name: dict[str, list[str]] = defaultdict(list)
+        names = image_names(folder)
+        for name in names:
+            self._by_name[path_parts(name)[-1].casefold()].append(name)
+        self._parents = {name.rpartition("/")[0] for name in names}
+        self._parent_names = {"".join(path_parts(p)[-1:]).casefold() for p in self._parents}
+
+    def __bool__(self) -> bool:
+        return bool(self._by_name)
+
+    def locate(self, names: Sequence[str], annotation_file: str) -> list[str | None]:
+        """Return the path of each name, preferring the folders of the annotation file's split."""
+        affinity = self._affinities(annotation_file)
+        wanted = [path_parts(name) or [""] for name in names]
+        candidates = [self._by_name.get(parts[-1].casefold(), []) for parts in wanted]
+        # Splits often number their files alike: a missing one must not come from another split.
+        if any(affinity[name.rpartition("/")[0]] >= 0 for some in candidates for name in some):
+            candidates = [
+                [n for n in some if affinity[n.rpartition("/")[0]] >= 0 or _names_folder(parts, n)]
+                for parts, some in zip(wanted, candidates, strict=True)
+            ]
+        paths: list[str | None] = []
+        for name, parts, some in zip(names, wanted, candidates, strict=True):
+            if len(parts) > 1 and parts[-2].casefold() in self._parent_names:
+                some = [candidate for candidate in some if _names_folder(parts, candidate)]
+            if some:
+                best = some[0] if len(some) == 1 else self._best(parts, some, affinity)
+                paths.append(f"{self._folder}/{best}")
+            else:
+                outside = Path(self._folder, on_disk(name))
+                paths.append(str(outside) if os.path.isfile(outside) else None)  # noqa: PTH113
+        return paths
+
+    def _affinities(self, annotation_file: str) -> dict[str, int]:
+        relative = os.path.relpath(annotation_file, self._folder)
+        home, split = relative.rpartition("/")[0], split_in(relative)
+
+        def affinity(parent: str) -> int:
+            if home and f"{parent}/".startswith(f"{home}/"):
+                return 2
+            return (
+                0 if not split or not split_in(parent) else 1 if split_in(parent) == split else -1
+            )
+
+        return {parent: affinity(parent) for parent in self._parents}
+
+    def _best(self, parts: list[str], candidates: list[str], affinity: dict[str, int]) -> str:
+        def rank(name: str) -> tuple[int, int, bool, bool]:
+            own = path_parts(name)
+            depth = shared_tail(parts, own)
+            return depth, affinity[name.rpartition("/")[0]], own[-1] == parts[-1], depth == len(own)
+
+        best, second = sorted(candidates, key=rank, reverse=True)[:2]
+        if rank(best) == rank(second):
+            raise UserError(
+                f"The annotated image {'/'.join(parts)!r} could be {best} or {second} in "
+                f"{self._folder}. Put its folder in the annotations, or move one of them away."
+            )
+        return best
+
+
+def _names_folder(parts: list[str], candidate: str) -> bool:
+    return len(parts) > 1 and shared_tail(parts, path_parts(candidate)) > 1

@@ -1,0 +1,252 @@
+"""Fit a config to a dataset."""
+
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from copy import deepcopy
+from dataclasses import dataclass, replace
+from importlib import import_module
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from mmengine import Config
+from mmengine.registry import DATASETS, DefaultScope
+
+from ..errors import UserError
+from ..tasks import Task
+from . import classification, detection, segmentation
+from .classes import check_stated, match_labels, palette_for
+from .config_edits import (
+    add_imports,
+    holder_of_dataset,
+    metrics_in,
+    replace_step,
+    set_class_count,
+    steps_named,
+    type_of,
+)
+from .corpus import Corpus
+from .reading import expected, read_corpus, recognise
+from .report import make_report, summary_lines
+from .source import UNSPLIT, Source, split_named
+from .text import clean_name, read_lines, some
+
+TASK_MODULES: dict[Task, ModuleType] = {
+    Task.DETECTION: detection,
+    Task.SEGMENTATION: segmentation,
+    Task.CLASSIFICATION: classification,
+}
+_SAMPLE_IMAGES = 8
+
+
+@dataclass(frozen=True)
+class PreparedData:
+    """`summary` is text for the console, and `report` the whole check as JSON-able data."""
+
+    task: Task
+    classes: list[str]
+    palette: list[list[int]]
+    train_size: int
+    summary: str
+    report: dict[str, Any]
+    sample_images: list[Path]
+
+
+def prepare_data(
+    cfg: Config,
+    folder: Path | None,
+    *,
+    training: bool,
+    classes: Sequence[str] | None = None,
+    held_out: Sequence[str] | None = None,
+    needs_images: bool = True,
+) -> PreparedData:
+    """Check the data in `folder`, or else the config's own, and edit `cfg` to use it.
+
+    `classes` and `held_out` come from the metainfo of a checkpoint under test: labels follow its
+    class order, and the images that it was trained on are not scored. Scoring a results file
+    does not need the images.
+    """
+    task = Task.of(cfg)
+    module = TASK_MODULES[task]
+    names = [name for name in ("train", "val", "test") if cfg.get(f"{name}_dataloader")]
+    if (needed := "train" if training else "test") not in names:
+        raise UserError(f"The config has no {needed}_dataloader. Add one.")
+    notes: list[str] = []
+    if folder is not None:
+        source = source_in(Path(folder), task, notes, val_only=not training)[1]
+    elif own := _own_source(cfg, module, names, training):
+        source, names = own
+    else:
+        return _as_configured(cfg, task, training, classes)
+    corpus = read_corpus(task, source)
+    if needs_images and not corpus.has_images:
+        raise UserError(f"{source.root} has annotations but no images. {expected(task)}")
+    if held_out and not source.train:
+        source, corpus = _without_trained_images(task, source, corpus, held_out)
+
+    for name in names:  # Loaders may be one object, which must not be edited twice.
+        cfg[f"{name}_dataloader"] = deepcopy(cfg[f"{name}_dataloader"])
+    holders = {name: holder_of_dataset(cfg[f"{name}_dataloader"]) for name in names}
+    old = [holder["dataset"] for holder in holders.values()]
+    classes = _model_classes(corpus, old, classes, is_own=folder is None)
+    for name, holder in holders.items():
+        # Images without objects are a user's negatives. Only COCO's recipes leave them out.
+        kept = ["indices"] * (folder is None) + ["filter_cfg"] * (
+            folder is None or corpus.standard == "COCO"
+        )
+        holder["dataset"] = dict(
+            type=f"shiftvit_mm.{module.DATASET}",
+            **_split_settings(source, name),
+            **({} if classes == corpus.classes else dict(classes=classes)),
+            **{key: holder["dataset"][key] for key in kept if holder["dataset"].get(key)},
+            pipeline=_pipeline(holder["dataset"]),
+        )
+    datasets = {name: holder["dataset"] for name, holder in holders.items()}
+    for step in steps_named(
+        "LoadImageFromFile", [list(datasets.values()), cfg.get("tta_pipeline")]
+    ):
+        if step.get("color_type", "color") == "color":
+            replace_step(step, "LoadImageFromFile", keep=("to_float32",))
+    notes += module.fit(cfg, corpus, datasets)
+    set_class_count(cfg, len(classes))
+    add_imports(cfg, *module.IMPORTS)
+    for name in module.IMPORTS:
+        import_module(name)
+
+    report, val = make_report(task, source, corpus, notes), corpus.splits["val"]
+    shown = range(0, len(val), max(1, len(val) // _SAMPLE_IMAGES))[:_SAMPLE_IMAGES]
+    return PreparedData(
+        task=task,
+        classes=classes,
+        palette=palette_for(corpus, classes),
+        train_size=len(_build(cfg, "train")) if training else 0,
+        summary="\n".join(summary_lines(report)),
+        report=report,
+        sample_images=[Path(val[index].path) for index in shown],
+    )
+
+
+def source_in(
+    folder: Path, task: Task | None, notes: list[str], *, val_only: bool
+) -> tuple[Task, Source]:
+    task, root, splits = recognise(folder, task)
+    # A split's own folder, such as DIR/test, is all for scoring.
+    if val_only and splits.keys() == {UNSPLIT} and split_named(root.name) in ("val", "test"):
+        splits = {"val": splits[UNSPLIT]}
+    source = Source.from_splits(root, splits, val_only=val_only)
+    if "test" in splits and splits["test"] not in source.locations.values():
+        notes.append("The test split is not used, since there is a validation split.")
+    return task, source
+
+
+def _own_source(
+    cfg: Config, module: ModuleType, names: list[str], training: bool
+) -> tuple[Source, list[str]] | None:
+    """Return the config's own data and the loaders that use it, if it means the same to us."""
+    datasets = {name: holder_of_dataset(cfg[f"{name}_dataloader"])["dataset"] for name in names}
+    main = datasets["train" if training else "test"]
+    if type_of(main) == module.DATASET:
+        source = Source.from_config(main["source"])
+        ours = [name for name in names if type_of(datasets[name]) == module.DATASET]
+        return replace(source, val_only=not training), ours
+    locations = {
+        name: module.stock_location(dataset)
+        for name, dataset in datasets.items()
+        if not dataset.get("backend_args") and _scores_plainly(cfg, module, name)
+    }
+    train, val = locations.get("train"), locations.get("val" if training else "test")
+    if not val or (training and not train):
+        return None
+    if train and not training and not Path(train.images).is_dir():
+        train = None
+    root = Path(main.get("data_root") or os.path.commonpath([val.images, (train or val).images]))
+    used = [name for name in names if locations.get(name) == (train if name == "train" else val)]
+    return Source(str(root.absolute()), train, val, val_only=not training), used
+
+
+def _scores_plainly(cfg: Config, module: ModuleType, name: str) -> bool:
+    metrics = metrics_in(cfg.get(f"{name}_evaluator"))
+    return all(type_of(m) == module.STOCK_METRIC and module.can_replace(m) for m in metrics)
+
+
+def _without_trained_images(
+    task: Task, source: Source, corpus: Corpus, held_out: Sequence[str]
+) -> tuple[Source, Corpus]:
+    """Score only the held-out part of a lone validation split that the model was trained on."""
+    shared = Source(source.root, source.val, None, val_only=True)
+    with suppress(UserError):  # Too few images to hold any out: no model was trained here.
+        if (split := read_corpus(task, shared)).held_out_digest in held_out:
+            return shared, split
+    return source, corpus
+
+
+def _split_settings(source: Source, loader: str) -> dict[str, Any]:
+    if loader != "train":
+        return dict(source=source.to_config(), split="val", test_mode=True)
+    if not source.train:
+        source = replace(source, train=source.val, val=None)
+    return dict(source=replace(source, val_only=False).to_config(), split="train")
+
+
+def _pipeline(dataset: dict[str, Any]) -> list[Any]:
+    return _pipeline(dataset["datasets"][0]) if "datasets" in dataset else dataset["pipeline"]
+
+
+def _model_classes(
+    corpus: Corpus, datasets: list[dict[str, Any]], given: Sequence[str] | None, *, is_own: bool
+) -> list[str]:
+    classes = corpus.classes
+    for dataset in datasets[::-1]:
+        is_ours = "source" in dataset
+        stated = dataset.get("classes") or (dataset.get("metainfo") or {}).get("classes")
+        if stated and (is_own or not is_ours):
+            classes = read_lines(stated) if isinstance(stated, str) else list(stated)
+            if not is_ours:
+                check_stated(corpus, classes)
+    classes = [clean_name(name) for name in given or classes]
+    match_labels(corpus, classes)
+    return classes
+
+
+def _build(cfg: Config, loader: str) -> Any:
+    with DefaultScope.overwrite_default_scope(cfg.default_scope):
+        return DATASETS.build(deepcopy(cfg[f"{loader}_dataloader"]["dataset"]))
+
+
+def _as_configured(
+    cfg: Config, task: Task, training: bool, given: Sequence[str] | None
+) -> PreparedData:
+    """Leave alone a dataset with a class or settings of its own, and only see that it loads."""
+    try:
+        datasets = {
+            name: _build(cfg, name)
+            for name in ("train", "val")
+            if training and cfg.get(f"{name}_dataloader")
+        } or {"test": _build(cfg, "test")}
+    except FileNotFoundError as error:
+        raise UserError(
+            f"The config's dataset is missing: {error}. Put it there, or pass --data DIR. "
+            f"{expected(task)}"
+        ) from error
+    first, last = next(iter(datasets.values())), list(datasets.values())[-1]
+    classes = list(first.metainfo.get("classes") or [])
+    if given and classes and list(given) != classes:
+        raise UserError(
+            f"The checkpoint's classes ({some(list(given))}) are not the dataset's "
+            f"({some(classes)}) in the same order. Pass --data DIR to match them by name."
+        )
+    if classes:
+        set_class_count(cfg, len(classes))
+    paths = (last.get_data_info(i).get("img_path") for i in range(min(len(last), _SAMPLE_IMAGES)))
+    images = {name: len(dataset) for name, dataset in datasets.items()}
+    return PreparedData(
+        task=task,
+        classes=classes,
+        palette=palette_for(Corpus(layout="", classes=classes), classes),
+        train_size=images.get("train", 0),
+        summary="Data: the config's dataset has settings of its own, and is used unchecked.",
+        report=dict(task=task.value, classes=classes, images=images),
+        sample_images=[Path(path) for path in paths if path],
+    )

@@ -1,0 +1,80 @@
+"""Segmentation: the dataset, and how a config is fitted to it."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from mmengine import Config
+
+from ..registry import DATASETS, TRANSFORMS
+from ..tasks import Task
+from .config_edits import metrics_in, path_in, replace_step, steps_named, type_of
+from .corpus import Sample
+from .dataset import CorpusDataset
+from .formats.mask_folders import MaskCorpus
+from .formats.mask_values import IGNORED
+from .source import Location
+
+DATASET = "SegmentationDataset"
+IMPORTS = (__name__,)
+STOCK_METRIC = "IoUMetric"
+
+
+@DATASETS.register_module()
+class SegmentationDataset(CorpusDataset):
+    task = Task.SEGMENTATION
+
+    def adopt(self, corpus: MaskCorpus, split: str, classes: list[str]) -> dict[str, Any]:
+        matched = {old: new for old, new in enumerate(self.labels) if new >= 0}
+        labels = {code: matched.get(old, IGNORED) for code, old in corpus.coding.labels.items()}
+        self.coding = replace(corpus.coding, labels=labels)
+        self.reduce_zero_label = corpus.standard == "ADE20K"
+        return {}
+
+    def describe(self, sample: Sample) -> dict[str, Any]:
+        return dict(
+            seg_map_path=sample.target,
+            mask_coding=self.coding,
+            reduce_zero_label=self.reduce_zero_label,
+            seg_fields=[],
+        )
+
+
+@TRANSFORMS.register_module()
+class LoadAnnotations:
+    """Reads a mask of any kind as one label for each pixel."""
+
+    def __call__(self, results: dict[str, Any]) -> dict[str, Any]:
+        results["gt_seg_map"] = results.pop("mask_coding").read(results["seg_map_path"])
+        results["seg_fields"].append("gt_seg_map")
+        return results
+
+
+def stock_location(dataset: Mapping[str, Any]) -> Location | None:
+    prefix = dataset.get("data_prefix") or {}
+    is_known = type_of(dataset) in ("ADE20KDataset", "BaseSegDataset", "PascalVOCDataset")
+    is_plain = not any(map(dataset.get, ("img_suffix", "seg_map_suffix", "reduce_zero_label")))
+    if not (is_known and is_plain and prefix.get("seg_map_path")) or "ignore_index" in dataset:
+        return None
+    listing = path_in(dataset, dataset["ann_file"]) if dataset.get("ann_file") else ""
+    images, masks = (path_in(dataset, prefix.get(key)) for key in ("img_path", "seg_map_path"))
+    return Location(images, masks, listing)
+
+
+def can_replace(metric: Mapping[str, Any]) -> bool:
+    return not metric.get("format_only")
+
+
+def fit(cfg: Config, corpus: MaskCorpus, datasets: dict[str, dict[str, Any]]) -> list[str]:
+    pipelines = [cfg[f"{name}_dataloader"] for name in datasets]
+    if "test" in datasets:
+        pipelines.append(cfg.get("tta_pipeline"))
+    for step in steps_named("LoadAnnotations", pipelines):
+        replace_step(step, "LoadAnnotations")
+    for name in datasets.keys() - {"train"}:
+        metrics = metrics_in(cfg.get(f"{name}_evaluator"))
+        if not any(type_of(metric) == STOCK_METRIC and can_replace(metric) for metric in metrics):
+            cfg[f"{name}_evaluator"] = dict(type=STOCK_METRIC, iou_metrics=["mIoU"])
+    if corpus.standard == "ADE20K":
+        return ["Label 0 is unlabelled, as everywhere in ADE20K."]
+    return []

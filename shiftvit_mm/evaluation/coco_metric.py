@@ -1,0 +1,100 @@
+"""The COCO metric of a checked dataset."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, cast
+
+import numpy as np
+from mmengine.evaluator import BaseMetric
+from mmengine.logging import MMLogger
+
+from ..data.classes import match_labels
+from ..data.corpus import Sample
+from ..data.formats.coco import CocoCorpus
+from ..data.reading import shared_corpus
+from ..data.source import Source
+from ..data.text import printable
+from ..registry import METRICS
+from ..tasks import Task
+from .coco_scores import CocoScorer, Detections, encode_masks
+
+
+@dataclass
+class _Result:
+    """Not a tuple, in which mmengine would visit every mask in search of tensors."""
+
+    image_id: int | str
+    found: Detections
+
+
+@METRICS.register_module()
+class CocoMetric(BaseMetric):
+    """Box and mask AP, unrounded, against the very objects that the loader reads.
+
+    Masks are encoded as they arrive, so memory follows their outlines and not their pixels.
+    """
+
+    default_prefix = "coco"
+
+    def __init__(
+        self,
+        source: Mapping[str, Any],
+        metric: Sequence[str] = ("bbox",),
+        classwise: bool = False,
+        prefix: str | None = None,
+    ) -> None:
+        super().__init__(prefix=prefix)
+        self.corpus = cast(CocoCorpus, shared_corpus(Task.DETECTION, Source.from_config(source)))
+        self.kinds, self.classwise = list(metric), classwise
+
+    def process(self, data_batch: Any, data_samples: Sequence[dict[str, Any]]) -> None:
+        for sample in data_samples:
+            predicted = sample["pred_instances"]
+            boxes = _array(predicted["bboxes"])
+            boxes[:, 2:] -= boxes[:, :2]
+            masks = predicted.get("masks") if "segm" in self.kinds else None
+            if masks is not None and not isinstance(masks, list):
+                masks = encode_masks(masks.detach().bool().cpu().numpy())
+            found = Detections(
+                labels=_array(predicted["labels"]).astype(np.int64),
+                scores=_array(predicted["scores"]),
+                boxes=boxes,
+                masks=masks,
+                mask_scores=_array(predicted["mask_scores"])
+                if "mask_scores" in predicted
+                else None,
+            )
+            self.results.append(_Result(sample["img_id"], found))
+
+    def compute_metrics(self, results: list[_Result]) -> dict[str, float]:
+        classes = (self.dataset_meta or {}).get("classes", self.corpus.classes)
+        # Classes that only the model has follow the data's. They have no objects, and no AP.
+        labels = np.full(len(classes), len(self.corpus.classes))
+        for own, label in enumerate(match_labels(self.corpus, classes)):
+            if label >= 0:
+                labels[label] = own
+        by_id = {r.image_id: r.found._replace(labels=labels[r.found.labels]) for r in results}
+        samples = [sample for sample in self.corpus.splits["val"] if sample.image_id in by_id]
+        has_masks = all(found.masks is not None for found in by_id.values())
+        kinds = [kind for kind in self.kinds if kind == "bbox" or has_masks]
+        return self.score(samples, {n: by_id[s.image_id] for n, s in enumerate(samples)}, kinds)
+
+    def score(
+        self, samples: list[Sample], detections: dict[int, Detections], kinds: Sequence[str]
+    ) -> dict[str, float]:
+        classes = self.corpus.classes
+        scorer = CocoScorer(samples, len(classes) + 1, needs_masks="segm" in self.kinds)
+        metrics = {}
+        for kind in kinds:
+            figures, by_class = scorer.score(detections, kind)
+            metrics |= figures
+            named = {f"{kind}_AP/{classes[label]}": ap for label, ap in sorted(by_class.items())}
+            lines = "".join(f"\n  {ap:.3f}  {printable(key)}" for key, ap in named.items())
+            MMLogger.get_current_instance().info(f"AP by class:{lines}")
+            if self.classwise:
+                metrics |= named
+        return metrics
+
+
+def _array(tensor: Any) -> np.ndarray:
+    return tensor.detach().cpu().double().numpy().copy()
