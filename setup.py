@@ -26,7 +26,11 @@ setup(
     python_requires=">=3.11",
     packages=find_packages(include=["shiftvit_mm*"]) + CONFIG_PACKAGES,
     package_dir={"shiftvit_mm.configs": "configs"},
-    package_data={"shiftvit_mm": ["py.typed"], "shiftvit_mm.configs": ["*.yml"]},
+    package_data={
+        "shiftvit_mm": ["py.typed"],
+        "shiftvit_mm.data": ["*.txt"],
+        "shiftvit_mm.configs": ["*.yml"],
+    },
     install_requires=REQUIREMENTS,
     extras_require={
         "export": ["onnx", "onnxruntime", "onnxscript"],

@@ -49,12 +49,16 @@ def test(
     with explained_failures(), process_group(cfg, launcher), library_scope(cfg):
         out = _choose_work_dir(work_dir, cfg)
         if predictions:
-            say(prepare_data(cfg, folder, training=False).summary)
+            say(prepare_data(cfg, folder, training=False, needs_images=False).summary)
             metrics = score_predictions(cfg, Path(predictions))
         else:
             with main_process_first():
                 weights = read_checkpoint(source)
-            say(prepare_data(cfg, folder, training=False, classes=stored_classes(weights)).summary)
+            held_out = weights.meta.get("dataset_meta", {}).get("held_out")
+            prepared = prepare_data(
+                cfg, folder, training=False, classes=stored_classes(weights), held_out=held_out
+            )
+            say(prepared.summary)
             chosen = "test_dataloader.num_workers" in (cfg_options or {})
             fit_workers(cfg, "test_dataloader", chosen)
             metrics = score_checkpoint(cfg, weights, out, tta=tta, amp=amp)

@@ -1,6 +1,6 @@
 """Train a config."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -83,12 +83,15 @@ def train(
             if is_main_process():
                 write_json(folder / "data.json", prepared.report)
             metrics = run_training(cfg, dataset, plan, folder, resumed)
-            if is_main_process() and prepared.sample_images:
-                samples = prepared.sample_images
-                predict(
-                    folder / "last.pth", samples, folder / "samples", config=cfg, progress=False
-                )
+            if is_main_process():
+                _draw_samples(cfg, folder, prepared.sample_images)
     return RunResult(folder, metrics)
+
+
+def _draw_samples(cfg: Config, folder: Path, images: Sequence[Path]) -> None:
+    if images:
+        out = folder / "samples"
+        predict(folder / "last.pth", images, out, config=cfg, overwrite=True, progress=False)
 
 
 def _choose_seed(cfg: Config, seed: int | None) -> None:

@@ -16,7 +16,7 @@ from ..version import __version__
 from .console import say
 from .files import write_atomically
 
-_DATASET_KEYS = ("classes", "palette", "category_ids")
+_DATASET_KEYS = ("classes", "palette", "category_ids", "held_out")
 
 
 def plain(value: Any) -> Any:

@@ -38,5 +38,11 @@ def progress_bar(items: Iterable[Any] | None = None, **options: Any) -> tqdm:
     )
 
 
+def passing_bar(**options: Any) -> tqdm:
+    """A bar that vanishes when done. In a pipe, it shows only if the work takes long."""
+    delay = 0 if sys.stderr.isatty() else _PIPED_REFRESH_SECONDS
+    return progress_bar(leave=False, delay=delay, **options)
+
+
 def _console_handlers(logger: logging.Logger) -> list[logging.Handler]:
     return [handler for handler in logger.handlers if not isinstance(handler, logging.FileHandler)]

@@ -108,7 +108,7 @@ def make_plan(
         save_interval=interval(saving["interval"], saving.get("by_epoch", True))
         if saving.get("interval", 0) > 0
         else val_interval,
-        lr=cfg.optim_wrapper.optimizer.lr * batch_size / recipe_batch,
+        lr=cfg.optim_wrapper.optimizer.lr * (batch_size / recipe_batch),
         schedulers=schedulers_in_steps(
             cfg.get("param_scheduler") or [],
             steps=steps,
@@ -145,7 +145,7 @@ def _check_request(cfg: Config, **counts: int | None) -> None:
 def _fit_batch(batch_size: int, per_process: int, processes: int, images: int) -> tuple[int, int]:
     if batch_size % processes:
         raise UserError(
-            f"A batch of {batch_size} images cannot be shared evenly between {processes} processes. "
+            f"A batch of {batch_size} images cannot be split evenly over {processes} processes. "
             f"Pass --batch-size with a multiple of {processes}, or --auto-scale-lr."
         )
     share = batch_size // processes

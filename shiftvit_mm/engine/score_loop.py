@@ -8,7 +8,7 @@ import torch
 from mmengine.runner import Runner, ValLoop
 from torch import Tensor
 
-from .console import progress_bar
+from .console import passing_bar
 from .precision import autocast
 
 
@@ -20,7 +20,7 @@ class ScoreLoop(ValLoop):
         self.dtype = dtype
 
     def run(self) -> dict[str, float]:
-        with progress_bar(total=len(self.dataloader), desc="score", leave=False) as self._bar:
+        with passing_bar(total=len(self.dataloader), desc="score") as self._bar:
             return {name: float(value) for name, value in super().run().items()}
 
     def run_iter(self, idx: int, data_batch: Any) -> None:

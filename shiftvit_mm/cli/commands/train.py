@@ -16,7 +16,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--pretrained",
         metavar="SRC",
-        help="initial weights, of a backbone or a whole model: a file, a URL, hf://owner/repo or none",
+        help="backbone or whole-model weights: a file, a URL, hf://owner/repo or none",
     )
     length = parser.add_mutually_exclusive_group()
     length.add_argument("--epochs", type=int, metavar="N", help="passes over the data")
@@ -42,7 +42,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--auto-scale-lr",
         action="store_true",
-        help="scale the learning rate to the batch at hand, instead of accumulating to the recipe's",
+        help="do not accumulate to the recipe's batch; scale the learning rate instead",
     )
     parser.add_argument("--seed", type=int, metavar="N", help="default: 0")
     options.add_cfg_options(parser)

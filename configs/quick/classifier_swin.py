@@ -1,0 +1,13 @@
+# The small classifier, with a Swin of equal compute.
+_base_ = "classifier.py"
+
+model = dict(
+    backbone=dict(
+        type="shiftvit_mm.SwinTransformer",
+        arch=dict(
+            _delete_=True, embed_dims=16, depths=(2, 2, 2, 2), num_heads=(1, 2, 4, 8), mlp_ratio=2.5
+        ),
+        window_size=4,
+    ),
+    head=dict(in_channels=128),
+)

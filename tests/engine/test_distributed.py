@@ -1,0 +1,158 @@
+"""Real gloo processes. They share one launch, since starting Python costs more than training."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from mmengine.registry import DATASETS
+from probes import assert_same_weights
+
+import shiftvit_mm
+from shiftvit_mm.apis.config import load_config
+from shiftvit_mm.data import prepare_data
+from shiftvit_mm.engine.batches import build_loader, seed_everything
+from shiftvit_mm.engine.model import build_model, library_scope
+from shiftvit_mm.engine.plan import make_plan
+from shiftvit_mm.models.sources import read_checkpoint
+from shiftvit_mm.tasks import Task
+
+TESTS = Path(__file__).parents[1]
+SCRIPT = """
+import json, sys, shiftvit_mm, torch
+from shiftvit_mm.compat.cpu_sync_batch_norm import CpuSyncBatchNorm
+torch.distributed.init_process_group("gloo")
+for job in json.loads(sys.argv[1]):
+    shiftvit_mm.train(**job, launcher="pytorch")
+
+torch.manual_seed(0)
+images, upstream = torch.randn(2, 5, 3, 2, 2).double() + 3
+share = [slice(0, 2), slice(2, 5)][torch.distributed.get_rank()]
+results = []
+for norm, part in ((CpuSyncBatchNorm(3), share), (torch.nn.BatchNorm2d(3), slice(5))):
+    x = images.clone().requires_grad_()
+    y = torch.zeros_like(x)
+    y[part] = norm.double()(x[part])
+    y.backward(upstream)
+    results.append((y[share], x.grad[share], norm.running_mean, norm.running_var))
+torch.testing.assert_close(*results)
+"""
+
+
+def environment(**extra):
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = str(probe.getsockname()[1])
+    settings = dict(PYTHON=sys.executable, PYTHONPATH=str(TESTS), PORT=port, OMP_NUM_THREADS="1")
+    return os.environ | settings | {"CUDA_VISIBLE_DEVICES": ""} | extra
+
+
+@pytest.fixture(scope="module")
+def jobs(shapes, quick_config, tmp_path_factory):
+    """One SGD step of 4 micro-batches per task, and UperNet with its SyncBN, on two processes."""
+    root = tmp_path_factory.mktemp("two_processes")
+    options = {
+        "model.backbone.frozen_stages": 1,
+        "model.backbone.with_cp": True,
+        "train_dataloader.batch_size": 2,
+        "optim_wrapper.optimizer": dict(_delete_=True, type="SGD", lr=0.0, momentum=0.9),
+    }
+    no_statistics = {
+        f"model.{head}_head.norm_cfg": dict(type="GN", num_groups=2)
+        for head in ("decode", "auxiliary")
+    }
+    variants = {task.value: (task, {}) for task in Task}
+    variants |= {"segmentation": ("segmentation", no_statistics), "sync": ("segmentation", {})}
+    jobs = {
+        name: dict(
+            config=str(quick_config(task)),
+            data=str(shapes(task)),
+            work_dir=str(root / name),
+            iters=1,
+            batch_size=8,
+            amp=False,
+            cfg_options=options | extra,
+        )
+        for name, (task, extra) in variants.items()
+    }
+    (root / "script.py").write_text(SCRIPT)
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2"]
+    command = [
+        *torchrun,
+        "--local-addr=127.0.0.1",
+        root / "script.py",
+        json.dumps([*jobs.values()]),
+    ]
+    result = subprocess.run(command, env=environment(), capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    return jobs
+
+
+def first_gradient(work_dir):
+    """After one step, SGD's momentum is the gradient."""
+    saved = read_checkpoint(Path(work_dir, "last.pth")).extras["training"]["optimizer"]
+    return {name: state["momentum_buffer"] for name, state in saved["moments"].items()}
+
+
+def mean_gradient_by_hand(job):
+    cfg = load_config(job["config"], job["cfg_options"] | {"train_dataloader.num_workers": 0})
+    with library_scope(cfg):
+        prepare_data(cfg, Path(job["data"]), training=True)
+        dataset = DATASETS.build(cfg.train_dataloader.dataset)
+        plan = make_plan(cfg, len(dataset), 1, iters=1, batch_size=8)
+        model = build_model(cfg).train()
+    # The learning rate was 0, so the saved weights are the initial ones.
+    model.load_state_dict(read_checkpoint(Path(job["work_dir"], "last.pth")).tensors)
+    for draw, batch in build_loader(dataset, cfg.train_dataloader, plan, seed=0, rank=0):
+        seed_everything(draw.model_seed)
+        losses = model(**model.data_preprocessor(batch, True), mode="loss")
+        (model.parse_losses(losses)[0] / 4).backward()
+    return {name: p.grad for name, p in model.named_parameters() if p.grad is not None}
+
+
+def test_two_processes_and_accumulation_give_the_mean_gradient_and_the_same_scores(jobs, tmp_path):
+    for task in Task:
+        job = jobs[task]
+        alone = shiftvit_mm.train(**job | {"work_dir": tmp_path / task})
+        expected = mean_gradient_by_hand(job)
+        assert not any(name.startswith("backbone.layers.0.") for name in expected)
+        for work_dir in (job["work_dir"], alone.work_dir):
+            torch.testing.assert_close(first_gradient(work_dir), expected)
+
+    for name, job in jobs.items():
+        folder = Path(job["work_dir"])
+        scored = shiftvit_mm.test(
+            folder / "config.py", folder / "last.pth", data=job["data"], work_dir=tmp_path / "t"
+        )
+        assert scored.metrics == json.loads((folder / "metrics.json").read_text()), name
+
+
+def test_two_nodes_resume_after_one_process_is_killed(shapes, quick_config, tmp_path):
+    (tmp_path / "mine.py").write_text(
+        f"_base_ = {str(quick_config('classification'))!r}\n"
+        "custom_imports = dict(imports=['shiftvit_mm.engine.optimizer', 'probes'])\n"
+        f"custom_hooks = [dict(type='KillOnce', step=3, marker={str(tmp_path / 'killed')!r})]\n"
+        "default_hooks = dict(checkpoint=dict(interval=2))\n"
+        "train_dataloader = dict(batch_size=2)\nmixed_precision = False"
+    )
+    data = shapes("classification")
+
+    def launch():
+        env = environment(NNODES="2")
+        command = [TESTS.parent / "tools/dist_train.sh", tmp_path / "mine.py", "1", "--resume"]
+        command += ["--data", data, "--work-dir", tmp_path / "run", "--iters=5", "--batch-size=4"]
+        nodes = [subprocess.Popen(command, env=env | {"NODE_RANK": rank}) for rank in "01"]
+        return [node.wait() == 0 for node in nodes]
+
+    assert launch() == [False, False]
+    assert launch() == [True, True]
+
+    assert "last.pth at step 2" in (tmp_path / "run/train.log").read_text()
+    shiftvit_mm.train(
+        tmp_path / "mine.py", data=data, work_dir=tmp_path / "one", iters=5, batch_size=4
+    )
+    assert_same_weights(tmp_path / "run", tmp_path / "one", rtol=1.3e-6, atol=1e-5)

@@ -1,0 +1,52 @@
+"""Hooks and transforms that configs under test import, to watch a run or to disturb it."""
+
+import os
+import signal
+from pathlib import Path
+
+import torch
+from mmengine.hooks import Hook
+from mmengine.registry import HOOKS, TRANSFORMS
+
+from shiftvit_mm.engine.step import unwrap
+from shiftvit_mm.models.sources import read_checkpoint
+
+
+@HOOKS.register_module()
+class Probe(Hook):
+    """Calls `Probe.action(runner, model)` before each step. Tests patch the action."""
+
+    action = None
+
+    def before_train_iter(self, runner, batch_idx, data_batch=None):
+        if Probe.action:
+            Probe.action(runner, unwrap(runner.model))
+
+
+@TRANSFORMS.register_module()
+class CountReads:
+    count = 0
+
+    def __call__(self, sample):
+        CountReads.count += 1
+        return sample
+
+
+@HOOKS.register_module()
+class KillOnce(Hook):
+    """SIGKILLs the last process at a step, unless the marker file says that it has been done."""
+
+    def __init__(self, step, marker):
+        self.step, self.marker = step, Path(marker)
+
+    def before_train_iter(self, runner, batch_idx, data_batch=None):
+        is_last = runner.rank == runner.world_size - 1
+        if is_last and runner.iter == self.step and not self.marker.exists():
+            self.marker.touch()
+            os.kill(os.getpid(), signal.SIGKILL)
+
+
+def assert_same_weights(first, second, **tolerance):
+    tolerance = tolerance or dict(rtol=0, atol=0)
+    weights = [read_checkpoint(Path(run, "last.pth")).tensors for run in (first, second)]
+    torch.testing.assert_close(*weights, **tolerance)
