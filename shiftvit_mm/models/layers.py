@@ -1,31 +1,65 @@
 """Layers that take and return channels-last maps of shape (N, H, W, C)."""
 
+from collections.abc import Iterable
+
 from mmcv.cnn import build_activation_layer, build_norm_layer
 from torch import Tensor, nn
 
-from ..ops.maps import image_norm, pad_to_multiple
+from ..ops import dispatch, maps
+from ..ops.cpu import dense
+from ..ops.linear import linear
 from .backbone import Config
 
 
+class Accelerated(nn.Module):
+    """A layer with a fast path, which it leaves alone when `impl` is 'reference'."""
+
+    impl = "auto"
+
+
+def have_hooks(modules: Iterable[nn.Module]) -> bool:
+    """Whether someone is watching these modules, so that a fused path must not bypass them."""
+    return any(
+        module._forward_hooks
+        or module._forward_pre_hooks
+        or module._backward_hooks
+        or module._backward_pre_hooks
+        for module in modules
+    )
+
+
+class Linear(nn.Linear, Accelerated):
+    def forward(self, x: Tensor) -> Tensor:
+        return super().forward(x) if self.impl == "reference" else linear(x, self.weight, self.bias)
+
+
+class ImageNorm(nn.GroupNorm, Accelerated):
+    """GroupNorm with one group: one mean and one variance per image."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        image_norm = maps.image_norm if self.impl == "reference" else dispatch.image_norm
+        return image_norm(x, self.weight, self.bias, self.eps)
+
+
 def build_norm(norm_cfg: Config, channels: int) -> nn.Module:
-    return build_norm_layer(dict(norm_cfg), channels)[1]
-
-
-def is_image_norm(norm: nn.Module) -> bool:
-    return type(norm) is nn.GroupNorm and norm.num_groups == 1 and norm.affine
+    norm = build_norm_layer(dict(norm_cfg), channels)[1]
+    if type(norm) is nn.GroupNorm and norm.num_groups == 1 and norm.affine:
+        return ImageNorm(1, channels, norm.eps).requires_grad_(norm.weight.requires_grad)
+    return norm
 
 
 def apply_norm(norm: nn.Module, x: Tensor) -> Tensor:
-    """The norms stay torch's own classes, by which optimizers and SyncBN conversion know them."""
-    if isinstance(norm, nn.GroupNorm) and is_image_norm(norm):
-        return image_norm(x, norm.weight, norm.bias, norm.eps)
+    """Other norms stay the libraries' classes, by which SyncBN conversion knows them."""
+    if isinstance(norm, ImageNorm) or type(norm) is nn.LayerNorm:
+        return norm(x)
     if isinstance(norm, nn.LayerNorm):
         return nn.LayerNorm.forward(norm, x)  # The libraries' LN2d subclasses expect NCHW.
     return norm(x.permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
 
 
 def apply_strided(conv: nn.Conv2d, x: Tensor) -> Tensor:
-    return conv(pad_to_multiple(x, conv.stride[0]).permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
+    padded = maps.pad_to_multiple(x, conv.stride[0]).contiguous()
+    return conv(padded.permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
 
 
 class PatchEmbed(nn.Module):
@@ -35,17 +69,28 @@ class PatchEmbed(nn.Module):
         self.norm = build_norm(norm_cfg, channels)
 
     def forward(self, x: Tensor) -> Tensor:
-        return apply_norm(self.norm, apply_strided(self.proj, x).contiguous())
+        return apply_norm(self.norm, apply_strided(self.proj, x))
 
 
-class Mlp(nn.Module):
+class Mlp(Accelerated):
     def __init__(self, channels: int, ratio: float, act_cfg: Config) -> None:
         super().__init__()
-        self.fc1 = nn.Linear(channels, int(channels * ratio))
+        self.fc1 = Linear(channels, int(channels * ratio))
         self.act = build_activation_layer(dict(act_cfg))
-        self.fc2 = nn.Linear(int(channels * ratio), channels)
+        self.fc2 = Linear(int(channels * ratio), channels)
+
+    def fusable_weights(self) -> tuple[Tensor, Tensor, Tensor, Tensor] | None:
+        """The weights and biases, if they alone say what this MLP does: no ReLU, hook or LoRA."""
+        fc1, act, fc2 = self.fc1, self.act, self.fc2
+        is_plain = type(fc1) is type(fc2) is Linear and type(act) is nn.GELU
+        if is_plain and act.approximate == "none" and not have_hooks((fc1, act, fc2)):
+            return fc1.weight, fc1.bias, fc2.weight, fc2.bias
+        return None
 
     def forward(self, x: Tensor) -> Tensor:
+        weights = None if self.impl == "reference" else self.fusable_weights()
+        if weights and dispatch.is_cpu_inference(x, *weights):
+            return dense.mlp(x, *weights)
         return self.fc2(self.act(self.fc1(x)))
 
 

@@ -3,13 +3,14 @@
 import re
 from collections.abc import Callable, Sequence
 from itertools import accumulate
-from typing import Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 from torch.utils.checkpoint import checkpoint
 
+from ..compat.mmcv_ops import has_compiled_extension
 from ..errors import UserError
 from .backbone import Backbone, Config, Tensors, rename
 from .layers import PatchEmbed, apply_norm, build_norm
@@ -29,11 +30,15 @@ class Stage(nn.Module):
         self.with_cp = with_cp
 
     def forward(self, x: Tensor) -> Tensor:
+        if not (self.with_cp and torch.is_grad_enabled()):
+            return self.run(x, list(self.blocks))
         for block in self.blocks:
-            if self.with_cp and torch.is_grad_enabled():
-                x = checkpoint(block, x, use_reentrant=False)
-            else:
-                x = block(x)
+            x = checkpoint(self.run, x, [block], use_reentrant=False)
+        return x
+
+    def run(self, x: Tensor, blocks: Sequence[Any]) -> Tensor:
+        for block in blocks:
+            x = block(x)
         return x
 
 
@@ -42,6 +47,8 @@ class Pyramid(Backbone):
 
     `make_block` takes the stage, the block's place in it, its width and its drop-path rate.
     """
+
+    stage_type: type[Stage] = Stage
 
     def __init__(
         self,
@@ -73,6 +80,8 @@ class Pyramid(Backbone):
         self.in_channels = in_channels
         self.widths = [embed_dims * 2**stage for stage in range(len(depths))]
         self.out_channels = [self.widths[stage] for stage in self.out_indices]
+        # A compiled mmcv's ops, such as RoIAlign, misread channels-last maps.
+        self.contiguous_outputs = has_compiled_extension()
 
         self.patch_embed = PatchEmbed(in_channels, embed_dims, patch_size, norm_cfg)
         self.layers = nn.ModuleList()
@@ -81,16 +90,11 @@ class Pyramid(Backbone):
             first = sum(depths[:stage])
             blocks = [make_block(stage, i, width, (first + i) * rate_step) for i in range(depth)]
             downsample = make_downsample(width, norm_cfg) if stage < len(depths) - 1 else None
-            self.layers.append(Stage(blocks, downsample, with_cp))
+            self.layers.append(self.stage_type(blocks, downsample, with_cp))
         for stage in self.out_indices:
             self.add_module(f"norm{stage}", build_norm(norm_cfg, self.widths[stage]))
         self.apply(_initialise)
         self.train()
-
-    @property
-    def blocks(self) -> list[nn.Module]:
-        """Every block, in the order of the flat block indices."""
-        return [block for stage in self.layers for block in stage.blocks]
 
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:
         if images.ndim != 4 or images.shape[1] != self.in_channels:
@@ -109,7 +113,8 @@ class Pyramid(Backbone):
         return tuple(outputs)
 
     def _output(self, norm: nn.Module, x: Tensor) -> Tensor:
-        return apply_norm(norm, x).permute(0, 3, 1, 2)
+        output = apply_norm(norm, x).permute(0, 3, 1, 2)
+        return output.contiguous() if self.contiguous_outputs else output
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode)

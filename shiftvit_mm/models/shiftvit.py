@@ -8,11 +8,23 @@ from mmengine.registry import MODELS as ROOT_MODELS
 from torch import Tensor, nn
 
 from ..errors import UserError
+from ..ops.block_types import BlockWeights, ShiftSettings
+from ..ops.dispatch import find_shift_blocks
 from ..ops.maps import shift
+from ..ops.modes import is_capturing
 from ..registry import MODELS
 from .backbone import Config, Tensors, resolve_arch
-from .layers import DropPath, Mlp, apply_norm, apply_strided, build_norm
-from .pyramid import Pyramid
+from .layers import (
+    Accelerated,
+    DropPath,
+    ImageNorm,
+    Mlp,
+    apply_norm,
+    apply_strided,
+    build_norm,
+    have_hooks,
+)
+from .pyramid import Pyramid, Stage
 
 PRESETS: dict[str, Config] = {
     "tiny_light": dict(embed_dims=96, depths=(2, 2, 6, 2), mlp_ratio=4, shift_div=12),
@@ -26,6 +38,8 @@ IMPLS = ("auto", "reference", "fused")
 
 
 class ShiftBlock(nn.Module):
+    """The reference form. The shortcut carries the shifted map."""
+
     def __init__(
         self, group: int, pixels: int, norm: nn.Module, mlp: Mlp, drop_path_rate: float
     ) -> None:
@@ -38,6 +52,32 @@ class ShiftBlock(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         x = shift(x, self.group, self.pixels)
         return x + self.drop_path(self.mlp(apply_norm(self.norm2, x)))
+
+    def fusable_weights(self) -> BlockWeights | None:
+        norm, mlp = self.norm2, self.mlp
+        if type(norm) is not ImageNorm or have_hooks((self, norm, mlp, self.drop_path)):
+            return None
+        weights = mlp.fusable_weights()
+        return weights and BlockWeights(norm.weight, norm.bias, *weights)
+
+
+class ShiftStage(Stage, Accelerated):
+    """Runs its blocks through one fused function where it can, and one by one otherwise."""
+
+    def run(self, x: Tensor, blocks: Sequence[ShiftBlock]) -> Tensor:
+        if self.impl == "reference" or is_capturing():
+            return super().run(x, blocks)
+        weights = [found for block in blocks if (found := block.fusable_weights())]
+        fused = len(weights) == len(blocks) and find_shift_blocks(x, weights[0].fc1_weight)
+        if fused:
+            settings = ShiftSettings(blocks[0].group, blocks[0].pixels, blocks[0].norm2.eps)
+            return fused(x, weights, [block.drop_path.draw(x) for block in blocks], settings)
+        if self.impl == "fused":
+            raise UserError(
+                f"impl='fused' cannot run here ({x.device}, {x.dtype}). It needs the CPU, fp32 or "
+                "bf16, the default norm_cfg and act_cfg, and no hooks on blocks. Use impl='auto'."
+            )
+        return super().run(x, blocks)
 
 
 class Downsample(nn.Module):
@@ -56,6 +96,7 @@ class ShiftViT(Pyramid):
     """The ShiftViT backbone. `docs/backbones.md` describes the arguments."""
 
     stem_keys = ("patch_embed.proj.weight",)
+    stage_type = ShiftStage
     signature: Tensor
 
     def __init__(
@@ -107,6 +148,9 @@ class ShiftViT(Pyramid):
             norm_eval=norm_eval,
             init_cfg=init_cfg,
         )
+        for module in self.modules():
+            if isinstance(module, Accelerated):
+                module.impl = impl
         # The settings that change the network and no tensor's shape travel with the weights.
         per_pixel = isinstance(self.patch_embed.norm, nn.LayerNorm)
         groups = [stage.blocks[0].group for stage in self.layers]
@@ -115,11 +159,10 @@ class ShiftViT(Pyramid):
 
     def translate(self, trunk: Tensors) -> Tensors:
         """Our layout is the authors', with matrices for their 1x1 convolutions."""
-        trunk = {
+        return {
             name: tensor.flatten(1) if ".mlp.fc" in name and tensor.ndim == 4 else tensor
             for name, tensor in super().translate(trunk).items()
         }
-        return trunk
 
     def _check_fit(self, trunk: Tensors) -> None:
         saved = trunk.pop("signature", None)

@@ -1,26 +1,27 @@
 """Swin Transformer (Liu et al., ICCV 2021): attention within windows that alternately roll."""
 
-import re
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
 
 from ..errors import UserError
+from ..ops.cpu.memory import spans
+from ..ops.dispatch import is_cpu_inference
 from ..ops.maps import pad_to_multiple
 from ..ops.windows import plan_windows, window_attention
 from ..registry import MODELS
 from . import swin_layouts
 from .backbone import Config, Tensors, resolve_arch
-from .layers import DropPath, Mlp, apply_norm, build_norm
+from .layers import DropPath, Linear, Mlp, apply_norm, build_norm
 from .pyramid import Pyramid
+from .removable_attention import AttentionBlock, fit_attention_tensors, prune_attention
 
 PRESETS: dict[str, Config] = {
     "tiny": dict(embed_dims=96, depths=(2, 2, 6, 2), num_heads=(3, 6, 12, 24)),
     "small": dict(embed_dims=96, depths=(2, 2, 18, 2), num_heads=(3, 6, 12, 24)),
     "base": dict(embed_dims=128, depths=(2, 2, 18, 2), num_heads=(4, 8, 16, 32)),
 }
-_ATTENTION_HALF = re.compile(r"layers\.(\d+)\.blocks\.(\d+)\.(?:attn|norm1)\.")
 
 
 class WindowAttention(nn.Module):
@@ -38,8 +39,8 @@ class WindowAttention(nn.Module):
         span = 2 * window - 1
         table = nn.init.trunc_normal_(torch.empty(span * span, heads), std=0.02)
         self.relative_position_bias_table = nn.Parameter(table)
-        self.qkv = nn.Linear(channels, 3 * channels)
-        self.proj = nn.Linear(channels, channels)
+        self.qkv = Linear(channels, 3 * channels)
+        self.proj = Linear(channels, channels)
         position = (torch.arange(window)[:, None] * span + torch.arange(window)).flatten()
         index = position[:, None] - position + span * span // 2
         self.register_buffer("relative_position_index", index, persistent=False)
@@ -47,44 +48,40 @@ class WindowAttention(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         windows = plan_windows(x, self.window, self.roll, self.roll_small_map)
         bias = self.relative_position_bias_table.t()[:, self.relative_position_index]
-        attended = window_attention(self.qkv(windows.split(x)), bias, windows.mask)
-        return self.proj(windows.merge(attended, x.shape[1], x.shape[2]))
+        tokens, regions = windows.split(x), windows.regions
+        if is_cpu_inference(x, self.relative_position_bias_table, *self.qkv.parameters()):
+            for span in spans(len(tokens), 3 * tokens[0].numel()):
+                part = None if regions is None else regions[span]
+                tokens[span] = window_attention(self.qkv(tokens[span]), bias, part)
+        else:
+            tokens = window_attention(self.qkv(tokens), bias, regions)
+        return self.proj(windows.merge(tokens, x.shape))
 
 
-class SwinBlock(nn.Module):
-    """A block whose attention was removed has None for both `norm1` and `attn`."""
-
+class SwinBlock(AttentionBlock):
     def __init__(
-        self,
-        channels: int,
-        attn: WindowAttention | None,
-        mlp: Mlp,
-        norm_cfg: Config,
-        drop_path_rate: float,
+        self, channels: int, attn: nn.Module, mlp: Mlp, norm_cfg: Config, drop_path_rate: float
     ) -> None:
         super().__init__()
-        self.norm1 = None if attn is None else build_norm(norm_cfg, channels)
+        self.norm1 = build_norm(norm_cfg, channels)
         self.attn = attn
         self.norm2 = build_norm(norm_cfg, channels)
         self.mlp = mlp
         self.drop_path = DropPath(drop_path_rate)
 
-    def attend(self, x: Tensor) -> Tensor:
-        """The attention half, with its shortcut."""
-        if self.attn is None or self.norm1 is None:
-            return 2 * x
-        return x + self.drop_path(self.attn(apply_norm(self.norm1, x)))
-
     def forward(self, x: Tensor) -> Tensor:
-        x = self.attend(x)
+        x = self.add_attention(x, self._attend)
         return x + self.drop_path(self.mlp(apply_norm(self.norm2, x)))
+
+    def _attend(self, x: Tensor) -> Tensor:
+        return self.drop_path(self.attn(apply_norm(self.norm1, x)))
 
 
 class PatchMerging(nn.Module):
     def __init__(self, channels: int, norm_cfg: Config) -> None:
         super().__init__()
         self.norm = build_norm(norm_cfg, 4 * channels)
-        self.reduction = nn.Linear(4 * channels, 2 * channels, bias=False)
+        self.reduction = Linear(4 * channels, 2 * channels, bias=False)
 
     def forward(self, x: Tensor) -> Tensor:
         x = pad_to_multiple(x, 2)
@@ -113,6 +110,7 @@ class SwinTransformer(Pyramid):
         norm_eval: bool = False,
         pad_small_map: bool = False,
         removed_attention: Sequence[int] = (),
+        diluted_attention: Sequence[int] = (),
         init_cfg: Config | Sequence[Config] | None = None,
     ) -> None:
         settings = resolve_arch(arch, PRESETS, mlp_ratio=4)
@@ -122,17 +120,10 @@ class SwinTransformer(Pyramid):
             raise UserError(f"num_heads is {heads}. Give one count for each of depths, {depths}.")
         if not isinstance(window_size, int) or window_size < 1:
             raise UserError(f"window_size is {window_size!r}. Give a positive whole number.")
-        if not set(removed_attention) <= set(range(sum(depths))):
-            raise UserError(
-                f"removed_attention is {removed_attention}. The blocks are numbered from 0 to "
-                f"{sum(depths) - 1}."
-            )
 
         def make_block(stage: int, index: int, width: int, rate: float) -> SwinBlock:
-            attn = None
-            if sum(depths[:stage]) + index not in removed_attention:
-                roll = window_size // 2 if index % 2 else 0
-                attn = WindowAttention(width, heads[stage], window_size, roll, pad_small_map)
+            roll = window_size // 2 if index % 2 else 0
+            attn = WindowAttention(width, heads[stage], window_size, roll, pad_small_map)
             mlp = Mlp(width, settings["mlp_ratio"], act_cfg or dict(type="GELU"))
             return SwinBlock(width, attn, mlp, norm, rate)
 
@@ -151,13 +142,9 @@ class SwinTransformer(Pyramid):
             norm_eval=norm_eval,
             init_cfg=init_cfg,
         )
-        self.removed_attention = tuple(sorted(set(removed_attention)))
+        prune_attention(self, removed_attention, diluted_attention)
 
     def translate(self, trunk: Tensors) -> Tensors:
         trunk = super().translate(swin_layouts.to_our_layout(trunk))
-        return {name: tensor for name, tensor in trunk.items() if not self._was_removed(name)}
-
-    def _was_removed(self, name: str) -> bool:
-        if not (match := _ATTENTION_HALF.match(name)):
-            return False
-        return sum(self.depths[: int(match[1])]) + int(match[2]) in self.removed_attention
+        fit_attention_tensors(self, trunk)
+        return trunk

@@ -1,8 +1,40 @@
 """What torch is doing with the code that is running."""
 
 import torch
+from torch import Tensor
+from torch.utils._python_dispatch import is_in_torch_dispatch_mode
 
 
 def is_capturing() -> bool:
     """Whether a graph is being recorded, which must not branch on sizes or see cached tensors."""
     return torch.compiler.is_compiling() or torch.jit.is_tracing()
+
+
+def is_eager_cpu(x: Tensor) -> bool:
+    """Whether `x` is plain memory, and no tracer, FLOP counter or `torch.func` is watching."""
+    return (
+        not is_capturing()
+        and type(x) is Tensor
+        and x.is_cpu
+        and x.numel() > 0
+        and not is_in_torch_dispatch_mode()
+        and not torch._C._are_functorch_transforms_active()
+    )
+
+
+def compute_dtype(weight: Tensor) -> torch.dtype:
+    """The dtype in which autocast would multiply by this weight."""
+    device = weight.device.type
+    if torch.is_autocast_enabled(device) and weight.dtype != torch.float64:
+        return torch.get_autocast_dtype(device)
+    return weight.dtype
+
+
+def needs_grad(*tensors: Tensor | None) -> bool:
+    return torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in tensors)
+
+
+def refuse_double_backward() -> None:
+    """Call from a hand-written backward pass, whose second derivative would be dropped unsaid."""
+    if torch.is_grad_enabled():
+        raise RuntimeError("The fast path has no second derivative. Set impl='reference'.")

@@ -15,22 +15,22 @@ class Windows(NamedTuple):
     """The windows of one map size.
 
     `pixels` names the padded map's pixel for each slot of each window, `slots` the slot of each
-    real pixel. `mask` keeps apart the pixels that only the roll has made neighbours.
+    real pixel. `regions` tells apart the pixels that only the roll has made neighbours.
     """
 
     size: int
     pixels: Tensor
     slots: Tensor
-    mask: Tensor | None
+    regions: Tensor | None
 
     def split(self, x: Tensor) -> Tensor:
-        """(N, H, W, C) to (N, windows, size * size, C)."""
+        """(N, H, W, C) to (N * windows, size * size, C)."""
         tokens = pad_to_multiple(x, self.size).flatten(1, 2).index_select(1, self.pixels)
-        return tokens.reshape(x.shape[0], -1, self.size**2, x.shape[3])
+        return tokens.reshape(-1, self.size**2, x.shape[3])
 
-    def merge(self, tokens: Tensor, height: int, width: int) -> Tensor:
-        pixels = tokens.flatten(1, 2).index_select(1, self.slots)
-        return pixels.reshape(tokens.shape[0], height, width, tokens.shape[3])
+    def merge(self, tokens: Tensor, shape: torch.Size) -> Tensor:
+        by_image = tokens.reshape(shape[0], self.pixels.shape[0], shape[3])
+        return by_image.index_select(1, self.slots).reshape(shape)
 
 
 def plan_windows(x: Tensor, size: int, roll: int, roll_small_map: bool) -> Windows:
@@ -61,21 +61,16 @@ def plan_windows(x: Tensor, size: int, roll: int, roll_small_map: bool) -> Windo
     window_column, column = targets(columns, padded_width)
     row_slots = (window_row * padded_width + row) * size
     slots = row_slots[:, None] + (window_column * size * size + column)
-    mask = None
-    if roll:
-        region = by_window(2 * row_wraps, column_wraps)
-        mask = (region[:, None, :, None] != region[:, None, None, :]).to(x.dtype) * _MASKED_LOGIT
-    return Windows(size, pixels.flatten(), slots.flatten(), mask)
+    regions = by_window(2 * row_wraps, column_wraps).repeat(x.shape[0], 1) if roll else None
+    return Windows(size, pixels.flatten(), slots.flatten(), regions)
 
 
-def window_attention(qkv: Tensor, bias: Tensor, mask: Tensor | None) -> Tensor:
-    """Attend within windows: (N, windows, tokens, 3C) to (N, windows, tokens, C)."""
-    batch, windows, tokens, channels = qkv.shape
-    heads = bias.shape[0]
-    split = qkv.reshape(-1, tokens, 3, heads, channels // (3 * heads))
-    query, key, value = split.permute(2, 0, 3, 1, 4).unbind(0)
-    bias = bias.to(qkv.dtype)[None]
-    if mask is not None:
-        bias = (bias + mask.to(qkv.dtype)).repeat(batch, 1, 1, 1)
-    attended = F.scaled_dot_product_attention(query, key, value, bias)
-    return attended.transpose(1, 2).reshape(batch, windows, tokens, channels // 3)
+def window_attention(qkv: Tensor, bias: Tensor, regions: Tensor | None) -> Tensor:
+    """Attend within windows: (windows, tokens, 3C) to (windows, tokens, C)."""
+    query, key, value = qkv.unflatten(2, (3, bias.shape[0], -1)).permute(2, 0, 3, 1, 4).unbind(0)
+    bias = bias.to(qkv.dtype).contiguous()[None]
+    if regions is not None:
+        labels = regions.to(qkv.dtype)
+        apart = (labels[:, None, :, None] - labels[:, None, None, :]).abs().clamp(max=1)
+        bias = bias.add(apart, alpha=_MASKED_LOGIT)
+    return F.scaled_dot_product_attention(query, key, value, bias).transpose(1, 2).flatten(2)

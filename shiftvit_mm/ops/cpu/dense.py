@@ -1,0 +1,51 @@
+"""Linear layers and MLPs on their own, for Swin and for the shift block's ablations."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..modes import compute_dtype, needs_grad
+from . import matmul, memory
+
+
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    rows = x.reshape(-1, x.shape[-1])
+    product = _Linear.apply if needs_grad(x, weight, bias) else matmul.linear
+    return product(rows, weight, bias).view(*x.shape[:-1], -1)
+
+
+def mlp(
+    x: Tensor, fc1_weight: Tensor, fc1_bias: Tensor, fc2_weight: Tensor, fc2_bias: Tensor
+) -> Tensor:
+    """`fc2(gelu(fc1(x)))` without gradients. The hidden tensor never exists whole."""
+    dtype = compute_dtype(fc1_weight)
+    fc1_weight, fc1_bias, fc2_weight, fc2_bias = (
+        tensor.to(dtype) for tensor in (fc1_weight, fc1_bias, fc2_weight, fc2_bias)
+    )
+    rows = x.reshape(-1, x.shape[-1])
+    out = memory.empty((len(rows), len(fc2_bias)), dtype)
+    for span in memory.spans(len(rows), len(fc1_bias)):
+        hidden = matmul.linear_gelu(rows[span].to(dtype), fc1_weight, fc1_bias)
+        out[span] = matmul.linear(hidden, fc2_weight, fc2_bias)
+    return out.view(*x.shape[:-1], -1)
+
+
+class _Linear(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, rows: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        ctx.save_for_backward(rows, weight)
+        return matmul.linear(rows, weight, bias)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        rows, weight = ctx.saved_tensors
+        wants_rows, wants_weight, wants_bias = ctx.needs_input_grad
+        if torch.is_grad_enabled():  # A second derivative needs operators that autograd knows.
+            return grad @ weight, grad.t() @ rows, grad.sum(0) if wants_bias else None
+        grad = grad.contiguous()
+        grad_weight = grad_bias = None
+        if wants_weight or wants_bias:
+            grad_weight, grad_bias = matmul.parameter_grads(grad, rows.contiguous())
+        grad_rows = matmul.linear(grad, weight.t()) if wants_rows else None
+        return grad_rows, grad_weight, grad_bias if wants_bias else None

@@ -1,0 +1,125 @@
+"""GroupNorm with one group on contiguous (N, H, W, C) maps, a tile at a time."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from ..modes import refuse_double_backward
+from . import memory
+
+# torch's channels-last kernel subtracts raw moments. Past this mean, in standard deviations, the
+# difference has lost digits.
+_LARGEST_SAFE_MEAN = 1.0
+
+
+class Tile(NamedTuple):
+    """Some whole images, or a band of one image. `pixels` counts through the whole batch."""
+
+    images: slice
+    pixels: slice
+    normed: Tensor
+    mean: Tensor
+    inverse_std: Tensor
+
+
+def widen(tensor: Tensor) -> Tensor:
+    return tensor.float() if tensor.dtype.itemsize < 4 else tensor
+
+
+def normed_tiles(x: Tensor, weight: Tensor, bias: Tensor, eps: float, width: int) -> Iterator[Tile]:
+    """Yield tiles small enough for `width` values a pixel. The caller may overwrite past ones."""
+    count, height, columns, channels = x.shape
+    area = height * columns
+    weight, bias = widen(weight), widen(bias)
+    if area * width <= memory.TILE_ELEMENTS:
+        for images in memory.spans(count, area * width):
+            normed, mean, inverse_std = _norm_whole_images(x[images], weight, bias, eps)
+            pixels = slice(images.start * area, images.stop * area)
+            yield Tile(images, pixels, normed.reshape(-1, channels), mean, inverse_std)
+        return
+    for index, image in enumerate(x):
+        mean, variance = _moments(image)
+        means, variances = mean.repeat(channels), variance.repeat(channels)
+        inverse_std = torch.rsqrt(variance + eps)
+        rows = image.view(area, channels)
+        for band in memory.spans(area, width):
+            normed = torch.native_batch_norm(
+                rows[band], weight, bias, means, variances, False, 0.0, eps
+            )[0]
+            pixels = slice(index * area + band.start, index * area + band.stop)
+            yield Tile(slice(index, index + 1), pixels, normed, mean, inverse_std)
+
+
+def _norm_whole_images(
+    x: Tensor, weight: Tensor, bias: Tensor, eps: float
+) -> tuple[Tensor, Tensor, Tensor]:
+    def group_norm(maps: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        count, height, columns, channels = maps.shape
+        return torch.native_group_norm(
+            maps.permute(0, 3, 1, 2), weight, bias, count, channels, height * columns, 1, eps
+        )
+
+    normed, mean, inverse_std = group_norm(x)
+    if (mean * inverse_std).abs_().max().item() > _LARGEST_SAFE_MEAN:
+        normed, remainder, inverse_std = group_norm(x - mean.view(-1, 1, 1, 1))
+        normed, mean = normed.to(x.dtype), mean + remainder
+    return normed.permute(0, 2, 3, 1), mean, inverse_std
+
+
+def _moments(image: Tensor) -> tuple[Tensor, Tensor]:
+    """Mean and variance, from short sums that keep their digits at any size."""
+    rows = image.flatten(1)
+    mean = widen(rows.sum(1)).sum() / rows.numel()
+    variance = widen(torch.linalg.vector_norm(rows, dim=1)).square().sum() / rows.numel() - mean**2
+    if mean**2 > variance * _LARGEST_SAFE_MEAN**2:
+        variance, mean = torch.var_mean(widen(rows), correction=0)
+    return mean, variance
+
+
+def norm_backward(
+    grad: Tensor, x: Tensor, weight: Tensor, mean: Tensor, inverse_std: Tensor
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The gradients of the input, the weight and the bias."""
+    count, height, columns, channels = x.shape
+    grad_x, grad_weight, grad_bias = torch.ops.aten.native_group_norm_backward.default(
+        grad.permute(0, 3, 1, 2),
+        x.permute(0, 3, 1, 2),
+        mean,
+        inverse_std,
+        widen(weight),
+        count,
+        channels,
+        height * columns,
+        1,
+        [True, True, True],
+    )
+    return grad_x.permute(0, 2, 3, 1), grad_weight, grad_bias
+
+
+def empty_statistics(x: Tensor, *leading: int) -> Tensor:
+    """Room for each image's mean and inverse standard deviation."""
+    dtype = torch.promote_types(x.dtype, torch.float32)
+    return x.new_empty(*leading, 2, x.shape[0], 1, dtype=dtype)
+
+
+def record_statistics(statistics: Tensor, tile: Tile) -> None:
+    statistics[0, tile.images], statistics[1, tile.images] = tile.mean, tile.inverse_std
+
+
+class ImageNorm(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor, eps: float) -> Tensor:
+        out, statistics = memory.empty(x.shape, x.dtype), empty_statistics(x)
+        for tile in normed_tiles(x, weight, bias, eps, x.shape[3]):
+            out.view(-1, x.shape[3])[tile.pixels] = tile.normed
+            record_statistics(statistics, tile)
+        ctx.save_for_backward(x, weight, statistics)
+        return out
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        refuse_double_backward()
+        x, weight, statistics = ctx.saved_tensors
+        return *norm_backward(grad.contiguous(), x, weight, *statistics), None
