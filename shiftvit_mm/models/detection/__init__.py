@@ -1,0 +1,20 @@
+"""Faster subclasses of mmdet's R-CNN parts, with the same arguments, state dicts and results."""
+
+from .box_head import ConvFCBBoxHead, Shared2FCBBoxHead
+from .fpn import FPN
+from .mask_head import FCNMaskHead
+from .roi_extractor import SingleRoIExtractor
+from .roi_head import CascadeRoIHead, StandardRoIHead, use_rle_masks
+from .rpn_head import RPNHead
+
+__all__ = [
+    "FPN",
+    "CascadeRoIHead",
+    "ConvFCBBoxHead",
+    "FCNMaskHead",
+    "RPNHead",
+    "Shared2FCBBoxHead",
+    "SingleRoIExtractor",
+    "StandardRoIHead",
+    "use_rle_masks",
+]

@@ -1,0 +1,67 @@
+"""The mask head. Each box needs one class's mask, so the others are never computed."""
+
+from typing import Any
+
+import torch
+from mmcv.ops import roi_align
+from mmdet import models as stock
+from mmdet.models.task_modules import SamplingResult
+from mmdet.structures.mask import BitmapMasks
+from mmengine.config import ConfigDict
+from mmengine.structures import InstanceData
+from torch import Tensor, nn
+
+from ...ops.linear import linear
+from ...registry import MODELS
+from ..head_layers import CONV_CFG, to_nhwc
+
+
+@MODELS.register_module()
+class FCNMaskHead(stock.FCNMaskHead):
+    def __init__(self, *args: Any, conv_cfg: dict | None = None, **kwargs: Any) -> None:
+        super().__init__(*args, conv_cfg=conv_cfg or CONV_CFG, **kwargs)
+
+    def labelled_logits(self, x: Tensor, labels: Tensor) -> Tensor:
+        """Each box's channel of `forward(x)`, as (R, H, W) in float32."""
+        channels = torch.zeros_like(labels) if self.class_agnostic else labels
+        if self.upsample_method != "deconv" or type(self.conv_logits) is not nn.Conv2d:
+            return self(x)[torch.arange(len(x), device=x.device), channels].float()
+        for conv in self.convs:
+            x = conv(x)
+        # The deconvolution's windows do not overlap: it is a linear layer from a pixel to a block.
+        block = self.scale_factor
+        weight = self.upsample.weight.permute(2, 3, 1, 0).flatten(0, 2)
+        hidden = linear(to_nhwc(x), weight, self.upsample.bias.repeat(block**2)).relu_()
+        count, _, height, width = x.shape
+        hidden = hidden.view(count, height * width * block**2, self.conv_out_channels)
+        kernels = self.conv_logits.weight.flatten(1).index_select(0, channels)
+        biases = self.conv_logits.bias.index_select(0, channels)
+        logits = (kernels[:, None] @ hidden.mT).float() + biases[:, None, None]
+        logits = logits.view(count, height, width, block, block).transpose(2, 3)
+        return logits.reshape(count, height * block, width * block)
+
+    def get_targets(
+        self,
+        sampling_results: list[SamplingResult],
+        batch_gt_instances: list[InstanceData],
+        rcnn_train_cfg: ConfigDict,
+    ) -> Tensor:
+        if not all(isinstance(truth.masks, BitmapMasks) for truth in batch_gt_instances):
+            return super().get_targets(sampling_results, batch_gt_instances, rcnn_train_cfg)
+        targets = torch.cat(
+            [
+                _crops(truth.masks, sampled, rcnn_train_cfg.mask_size)
+                for sampled, truth in zip(sampling_results, batch_gt_instances, strict=True)
+            ]
+        )
+        return targets if rcnn_train_cfg.get("soft_mask_target") else (targets >= 0.5).float()
+
+
+def _crops(masks: BitmapMasks, sampled: SamplingResult, size: int | tuple[int, int]) -> Tensor:
+    """Pool each box from its object's bitmap. mmdet copies the whole bitmap for every box."""
+    boxes = sampled.pos_priors.float()
+    boxes = boxes.clamp(min=0).minimum(boxes.new_tensor([masks.width, masks.height] * 2))
+    used, places = sampled.pos_assigned_gt_inds.unique(return_inverse=True)
+    bitmaps = torch.from_numpy(masks.masks[used.cpu().numpy()]).to(boxes.device)
+    rois = torch.cat([places[:, None], boxes], dim=1)
+    return roi_align(bitmaps[:, None].float(), rois, size, 1.0, 0, "avg", True)[:, 0]

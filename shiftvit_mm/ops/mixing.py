@@ -1,0 +1,49 @@
+"""Products with a sparse constant matrix along one axis of a channels-last tensor."""
+
+from functools import lru_cache
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+
+def mix_axis(matrix: Tensor, x: Tensor) -> Tensor:
+    """Apply an (M, N) matrix, mostly zeros, to `x` of shape (A, N, B, C), giving (A, M, B, C)."""
+    if x.device.type == "cpu":
+        return _SparseMix.apply(matrix, x)
+    return (matrix.to(x) @ x.flatten(2)).unflatten(2, x.shape[2:])
+
+
+def bilinear_matrix(source: int, target: int, align_corners: bool) -> Tensor:
+    """The (target, source) matrix of `F.interpolate` along one axis."""
+    identity = torch.eye(source)[None]
+    return F.interpolate(identity, target, mode="linear", align_corners=align_corners)[0].T
+
+
+class _SparseMix(torch.autograd.Function):
+    """An embedding bag is torch's fastest weighted sum of rows on the CPU."""
+
+    @staticmethod
+    def forward(ctx: Any, matrix: Tensor, x: Tensor) -> Tensor:
+        ctx.matrix = matrix
+        outer, _, inner, channels = x.shape
+        rows, weights = _bags(matrix, outer, inner)
+        table = x.detach().contiguous().view(-1, channels)
+        sums = F.embedding_bag(rows, table, mode="sum", per_sample_weights=weights.to(x.dtype))
+        return sums.view(outer, len(matrix), inner, channels)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[None, Tensor]:  # type: ignore[override]
+        return None, mix_axis(ctx.matrix.T, grad)
+
+
+@lru_cache(maxsize=16)
+def _bags(matrix: Tensor, outer: int, inner: int) -> tuple[Tensor, Tensor]:
+    """The rows that each output row sums, and their weights. Cached by the matrix's identity."""
+    width = int(matrix.count_nonzero(1).max())
+    columns = matrix.abs().topk(width).indices
+    starts = torch.arange(outer)[:, None, None, None] * matrix.shape[1]
+    rows = (starts + columns[:, None]) * inner + torch.arange(inner)[:, None]
+    weights = matrix.gather(1, columns)[:, None].expand_as(rows)
+    return rows.view(-1, width).int(), weights.reshape(-1, width)
