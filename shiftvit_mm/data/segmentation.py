@@ -16,8 +16,9 @@ from .formats.mask_values import IGNORED
 from .source import Location
 
 DATASET = "SegmentationDataset"
-IMPORTS = (__name__,)
+IMPORTS = (__name__, "shiftvit_mm.evaluation.iou_metric")
 STOCK_METRIC = "IoUMetric"
+_METRIC_OPTIONS = ("iou_metrics", "beta", "nan_to_num", "output_dir", "prefix")
 
 
 @DATASETS.register_module()
@@ -62,7 +63,7 @@ def stock_location(dataset: Mapping[str, Any]) -> Location | None:
 
 
 def can_replace(metric: Mapping[str, Any]) -> bool:
-    return not metric.get("format_only")
+    return not metric.get("format_only") and metric.get("ignore_index", IGNORED) == IGNORED
 
 
 def fit(cfg: Config, corpus: MaskCorpus, datasets: dict[str, dict[str, Any]]) -> list[str]:
@@ -73,8 +74,9 @@ def fit(cfg: Config, corpus: MaskCorpus, datasets: dict[str, dict[str, Any]]) ->
         replace_step(step, "LoadAnnotations")
     for name in datasets.keys() - {"train"}:
         metrics = metrics_in(cfg.get(f"{name}_evaluator"))
-        if not any(type_of(metric) == STOCK_METRIC and can_replace(metric) for metric in metrics):
-            cfg[f"{name}_evaluator"] = dict(type=STOCK_METRIC, iou_metrics=["mIoU"])
+        stock = next((metric for metric in metrics if type_of(metric) == STOCK_METRIC), {})
+        options = {key: stock[key] for key in stock if key in _METRIC_OPTIONS}
+        cfg[f"{name}_evaluator"] = dict(type=f"shiftvit_mm.{STOCK_METRIC}", **options)
     if corpus.standard == "ADE20K":
         return ["Label 0 is unlabelled, as everywhere in ADE20K."]
     return []
