@@ -65,7 +65,7 @@ class VisionTransformer(Backbone):
             raise UserError(f"drop_path_rate is {drop_path_rate}. It must be in [0, 1).")
         if not -1 <= frozen_stages <= depth:
             raise UserError(f"frozen_stages is {frozen_stages}. Give -1 (none) to {depth}.")
-        self.in_channels, self.out_type = in_channels, out_type
+        self.in_channels, self.patch_size, self.out_type = in_channels, patch_size, out_type
         self.frozen_stages, self.with_cp, self.norm_eval = frozen_stages, with_cp, norm_eval
         self.out_indices = _resolve_indices(out_indices, depth)
         self.out_channels = [width] * len(self.out_indices)

@@ -1,0 +1,3 @@
+_base_ = "deit_b_40_imagenet.py"
+
+custom_hooks = [dict(type="shiftvit_mm.DilutionHook", decay="cosine")]

@@ -1,0 +1,67 @@
+"""Plot each layer's entropy and each block's spectrum, before and after a removal."""
+
+from collections.abc import Mapping
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from mmengine import Config
+from mmengine.device import get_device
+
+from ..data import prepare_data
+from ..engine.console import say
+from ..engine.files import write_json
+from ..engine.model import build_model, library_scope
+from ..errors import UserError
+from ..models.sources import read_checkpoint
+from ..pruning.analysis import FREQUENCIES, BlockProfile, profile_blocks
+from ..pruning.configs import slim_config, undiluted_config
+from ..pruning.images import TrainingImages
+from ..pruning.plots import plot_entropies, plot_spectra
+from ..pruning.results import result_file
+from ..pruning.selection import require_attention
+from .config import ConfigSource, config_name, load_config
+
+
+def analyze_layers(
+    config: ConfigSource,
+    checkpoint: str | Path | None = None,
+    *,
+    before: str | Path | None = None,
+    data: str | Path | None = None,
+    images: int = 256,
+    work_dir: str | Path | None = None,
+    cfg_options: Mapping[str, Any] | None = None,
+) -> Path:
+    """Return the folder of the plots. The arguments are those of the `analyze_layers` command."""
+    cfg = load_config(config, cfg_options)
+    before = before or cfg.get("load_from")
+    if not (before or checkpoint):
+        raise UserError("There is nothing to analyze. Give a checkpoint.")
+    report = result_file(work_dir, f"{config_name(cfg)}_analysis", "analysis.json")
+    with library_scope(cfg):
+        say(prepare_data(cfg, Path(data) if data else None, training=True).summary)
+        sample = TrainingImages(cfg, images, seed=0)
+        cfg.model.backbone.pop("token_merging", None)
+        models = {
+            "before": (undiluted_config(cfg), before),
+            "after": (slim_config(cfg), checkpoint),
+        }
+        profiles = {
+            name: _profile(model_cfg, source, sample)
+            for name, (model_cfg, source) in models.items()
+            if source
+        }
+    blocks = {name: [asdict(block) for block in profile] for name, profile in profiles.items()}
+    write_json(report, dict(images=sample.count, frequencies=FREQUENCIES, **blocks))
+    plot_entropies(profiles, report.with_name("entropy.png"))
+    plot_spectra(profiles, report.with_name("spectrum.png"))
+    return report.parent
+
+
+def _profile(cfg: Config, source: str | Path, sample: TrainingImages) -> list[BlockProfile]:
+    model: Any = build_model(cfg).to(get_device()).eval()
+    require_attention(model)
+    # The backbone takes its own tensors from a whole model's, or refuses them.
+    model.backbone.load_state_dict(read_checkpoint(source).tensors, strict=False)
+    return profile_blocks(model.backbone, sample.batches(model))

@@ -1,0 +1,95 @@
+"""Choose the attention layers to remove from a trained model."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from mmengine import Config
+from mmengine.device import get_device
+
+from ..data import prepare_data
+from ..engine.console import say
+from ..engine.files import write_atomically, write_json
+from ..engine.model import build_model, library_scope
+from ..engine.precision import autocast, mixed_dtype
+from ..engine.weights import load_weights, stored_classes
+from ..errors import UserError
+from ..models.sources import read_checkpoint
+from ..pruning.configs import diluting_config, slim_config
+from ..pruning.images import TrainingImages
+from ..pruning.plots import plot_scores
+from ..pruning.results import result_file
+from ..pruning.selection import MEASURES, candidates, select_at_random, select_by_entropy
+from ..tasks import Task
+from .config import ConfigSource, config_name, load_config
+
+METHODS = ("entropy", "random")
+
+
+@dataclass(frozen=True)
+class SelectedLayers:
+    """`removed` is in the order picked, and `config` is the file that dilutes those layers."""
+
+    work_dir: Path
+    removed: list[int]
+    config: Path
+
+
+def select_layers(
+    config: ConfigSource,
+    checkpoint: str | Path | None = None,
+    *,
+    count: int,
+    data: str | Path | None = None,
+    images: int = 1000,
+    method: str = "entropy",
+    seed: int = 0,
+    amp: bool = False,
+    work_dir: str | Path | None = None,
+    cfg_options: Mapping[str, Any] | None = None,
+) -> SelectedLayers:
+    """The arguments are those of the `select_layers` command."""
+    given = load_config(config, cfg_options)
+    source = checkpoint or given.get("load_from")
+    if method not in METHODS:
+        raise UserError(f"The method is {method!r}. Give {' or '.join(METHODS)}.")
+    if not source:
+        raise UserError("Layers are chosen on a trained model. Give its checkpoint.")
+    report = result_file(work_dir, f"{config_name(given)}_selection", "selection.json")
+    cfg, weights = slim_config(given), read_checkpoint(source)
+
+    with library_scope(cfg):
+        classes = stored_classes(weights)
+        say(prepare_data(cfg, Path(data) if data else None, training=True, classes=classes).summary)
+        # No label is read, so weights that name no classes keep their own head on any data.
+        scored = slim_config(cfg if classes else given)
+        scored.model.backbone.pop("token_merging", None)
+        model = build_model(scored)
+        candidates(model, count)
+        load_weights(model, weights)
+        if method == "random":
+            selection, used = select_at_random(model, count, seed), 0
+        else:
+            sample, measure = TrainingImages(cfg, images, seed), MEASURES[Task.of(cfg)]
+            used = sample.count
+            say(f"Scoring {count} round(s) on {used} training images.")
+            model.to(get_device()).eval()
+            with autocast(mixed_dtype() if amp else None):
+                selection = select_by_entropy(model, lambda: sample.batches(model), count, measure)
+
+    training_config = report.with_name("dilution.py")
+    _write_config(diluting_config(cfg, selection.removed), source, training_config)
+    if selection.scores:
+        plot_scores(selection, report.with_name("scores.png"))
+    settings = dict(method=method, checkpoint=str(source), images=used, seed=seed)
+    write_json(report, dict(removed=selection.removed, **settings, scores=selection.scores))
+    return SelectedLayers(report.parent, selection.removed, training_config)
+
+
+def _write_config(cfg: Config, source: str | Path, path: Path) -> None:
+    cfg.load_from = str(Path(source).absolute() if Path(source).is_file() else source)
+    cfg.model.backbone.init_cfg, cfg.resume = None, False
+    cfg.pop("work_dir", None)
+    with write_atomically(path) as partial:
+        partial.write_text(cfg.pretty_text, encoding="utf-8")

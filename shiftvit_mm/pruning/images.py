@@ -1,0 +1,51 @@
+"""Stream a sample of a config's training images, prepared as for testing."""
+
+import copy
+import random
+from collections.abc import Iterator
+from itertools import groupby
+from typing import Any
+
+from mmengine import Config
+from mmengine.registry import DATASETS
+from torch import Tensor
+from torch.utils.data import DataLoader
+
+from ..data.config_edits import holder_of_dataset
+from ..engine.console import progress_bar
+from ..engine.model import config_errors
+from ..engine.runner import fit_workers
+from ..errors import UserError
+
+
+class TrainingImages:
+    """Every pass gives the same images, at most `limit` of them, and holds one batch at a time."""
+
+    def __init__(self, cfg: Config, limit: int, seed: int) -> None:
+        if limit < 2:
+            raise UserError(f"--images is {limit}. A deviation needs at least 2.")
+        cfg = copy.deepcopy(cfg)
+        fit_workers(cfg, "test_dataloader", chosen_by_user=False)
+        testing = cfg.test_dataloader
+        settings = holder_of_dataset(cfg.train_dataloader)["dataset"]
+        settings["pipeline"] = holder_of_dataset(testing)["dataset"]["pipeline"]
+        with config_errors("training data"):
+            dataset = DATASETS.build(settings)
+        self.count = min(limit, len(dataset))
+        self._loader = DataLoader(
+            dataset,
+            batch_size=testing.get("batch_size", 1),
+            sampler=random.Random(seed).sample(range(len(dataset)), self.count),
+            num_workers=testing.num_workers,
+            collate_fn=_inputs,
+        )
+
+    def batches(self, model: Any) -> Iterator[Tensor]:
+        for images in progress_bar(self._loader, desc="images", unit="batch", leave=False):
+            # Padding to a neighbour's size would enter the statistics.
+            for _, equals in groupby(images, key=lambda image: image.shape):
+                yield model.data_preprocessor({"inputs": list(equals)})["inputs"]
+
+
+def _inputs(samples: list[dict[str, Any]]) -> list[Tensor]:
+    return [sample["inputs"] for sample in samples]
