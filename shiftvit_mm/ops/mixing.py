@@ -28,9 +28,9 @@ class _SparseMix(torch.autograd.Function):
     def forward(ctx: Any, matrix: Tensor, x: Tensor) -> Tensor:
         ctx.matrix = matrix
         outer, _, inner, channels = x.shape
-        rows, weights = _bags(matrix, outer, inner)
+        rows, starts, weights = _bags(matrix, outer, inner)
         table = x.detach().contiguous().view(-1, channels)
-        sums = F.embedding_bag(rows, table, mode="sum", per_sample_weights=weights.to(x.dtype))
+        sums = F.embedding_bag(rows, table, starts, mode="sum", per_sample_weights=weights.to(x.dtype))
         return sums.view(outer, len(matrix), inner, channels)
 
     @staticmethod
@@ -39,11 +39,13 @@ class _SparseMix(torch.autograd.Function):
 
 
 @lru_cache(maxsize=16)
-def _bags(matrix: Tensor, outer: int, inner: int) -> tuple[Tensor, Tensor]:
-    """The rows that each output row sums, and their weights. Cached by the matrix's identity."""
-    width = int(matrix.count_nonzero(1).max())
-    columns = matrix.abs().topk(width).indices
-    starts = torch.arange(outer)[:, None, None, None] * matrix.shape[1]
-    rows = (starts + columns[:, None]) * inner + torch.arange(inner)[:, None]
-    weights = matrix.gather(1, columns)[:, None].expand_as(rows)
-    return rows.view(-1, width).int(), weights.reshape(-1, width)
+def _bags(matrix: Tensor, outer: int, inner: int) -> tuple[Tensor, Tensor, Tensor]:
+    """The rows to sum, where each sum starts, and the weights. Cached by the matrix's identity."""
+    counts = matrix.count_nonzero(1)
+    columns = matrix.abs().topk(int(counts.max())).indices
+    weights = matrix.gather(1, columns)[:, None].expand(-1, inner, -1)
+    used = weights != 0
+    rows = (columns[:, None] * inner + torch.arange(inner)[:, None])[used]
+    rows = torch.arange(outer)[:, None] * matrix.shape[1] * inner + rows
+    counts = counts.repeat_interleave(inner).repeat(outer)
+    return rows.flatten().int(), (counts.cumsum(0) - counts).int(), weights[used].repeat(outer)

@@ -39,7 +39,7 @@ def roi_align(x: Tensor, rois: Tensor, bins: tuple[int, int], scale: float) -> T
 
 
 def _axis_taps(start: Tensor, end: Tensor, bins: int, size: int) -> tuple[Tensor, Tensor, Tensor]:
-    """The pixels and weights along one axis, as (bins, R, taps), and the taps that each box uses."""
+    """The pixels and weights along one axis, as (bins, R, taps), and each box's tap count."""
     extent = ((end - start) / bins)[:, None]
     samples = extent.ceil().clamp(min=1)
     sample = torch.arange(int(samples.max()))

@@ -1,4 +1,4 @@
-"""A convolution, a loss and an argmax over bilinearly upsampled maps, which never build those maps."""
+"""A convolution, a loss and an argmax over upsampled maps, which never build those maps."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -57,7 +57,7 @@ def pyramid_conv3x3(
         widened.append(wide.unflatten(0, (batch, -1)).transpose(2, 3))
     down = torch.cat([_tap_matrix(x.shape[1], height, align_corners) for x in coarser], dim=1)
     upsampled = mix_axis(down, torch.cat(widened, dim=1).flatten(1, 2))
-    return conv3x3(finest, finest_weight, bias) + upsampled
+    return conv3x3(finest, finest_weight, bias).add_(upsampled)
 
 
 def _tap_matrix(source: int, target: int, align_corners: bool) -> Tensor:

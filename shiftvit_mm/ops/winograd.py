@@ -21,9 +21,8 @@ _TILE = 4
 _PATCH = _TILE + 2
 _POINTS = _PATCH**2
 _CHUNK_TILES = 256
-# Below these the transforms cost more than they save.
+# Below this the transforms cost more than they save.
 _MIN_CHANNELS = 128
-_MIN_TILES = 128
 
 
 def _evaluation(terms: int) -> Tensor:
@@ -56,7 +55,8 @@ def _pays(x: Tensor, weight: Tensor) -> bool:
         and x.dtype == compute_dtype(weight) == torch.float32
         and x.dtype in matmul.onednn_dtypes()
         and min(weight.shape[:2]) >= _MIN_CHANNELS
-        and x.shape[:3].numel() >= _MIN_TILES * _TILE**2
+        # The kernels' own transform is repaid from about one tile per channel.
+        and x.shape[:3].numel() >= max(weight.shape[:2]) * _TILE**2
     )
 
 
@@ -125,7 +125,7 @@ def _weight_gradient(x: Tensor, grad: Tensor) -> Tensor:
 
 
 def _chunks(x: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
-    """Whole rows of tiles, as the pixel numbers of their patches and of themselves; -1 is padding."""
+    """Whole rows of tiles, as their patches' pixel numbers and their own. -1 is padding."""
     batch, height, width, _ = x.shape
     pixels = torch.arange(batch * height * width).view(batch, height, width)
     padded = F.pad(pixels, (1, 1 + -width % _TILE, 1, 1 + -height % _TILE), value=-1)

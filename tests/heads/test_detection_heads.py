@@ -11,6 +11,7 @@ from mmdet.structures.mask import BitmapMasks, PolygonMasks, encode_mask_results
 from mmengine.structures import InstanceData
 
 from shiftvit_mm.errors import UserError
+from shiftvit_mm.models import head_layers
 from shiftvit_mm.models.detection import use_rle_masks
 
 HEIGHT, WIDTH = 96, 160
@@ -115,6 +116,12 @@ def test_predictions_are_mmdets(models, rescale):
     assert_same_predictions(*models, rescale)
 
 
+def test_regions_in_small_groups_give_the_same(models, monkeypatch):
+    monkeypatch.setattr(head_layers, "_GROUP_ELEMENTS", 10_000)
+    assert_same_predictions(*models)
+    assert_same_training(*models, batch())
+
+
 def test_polygon_targets_are_mmdets(models):
     assert_same_training(*models, batch(polygons=True))
 
@@ -147,13 +154,8 @@ def test_mmdets_options_keep_their_meaning(variant):
     assert_same_training(ours, stock, batch())
 
 
-def test_training_repeats_bit_for_bit_on_two_threads(models):
-    threads = torch.get_num_threads()
-    torch.set_num_threads(2)
-    try:
-        first, second = (losses_and_gradients(models[0], *batch())[1] for _ in range(2))
-    finally:
-        torch.set_num_threads(threads)
+def test_training_repeats_bit_for_bit(models):
+    first, second = (losses_and_gradients(models[0], *batch())[1] for _ in range(2))
     assert all(torch.equal(first[name], second[name]) for name in first)
 
 

@@ -2,11 +2,12 @@
 
 from typing import Any
 
+import torch
 from mmdet import models as stock
 from torch import Tensor, nn
 
 from ...registry import MODELS
-from ..head_layers import CONV_CFG
+from ..head_layers import CONV_CFG, region_groups
 from ..layers import Linear
 
 
@@ -20,8 +21,11 @@ class ConvFCBBoxHead(stock.ConvFCBBoxHead):
         return convs, nn.ModuleList(Linear(fc.in_features, fc.out_features) for fc in fcs), width
 
     def forward(self, x: Tensor) -> tuple[Tensor | None, ...]:
+        # In training, batch norm must see all regions at once.
+        groups = (x,) if self.training else region_groups(x, self.in_channels * self.roi_feat_area)
+        outputs = zip(*map(super().forward, groups), strict=True)
         # Under autocast, scores in 16 bits would tie, and boxes would move by whole pixels.
-        return tuple(out if out is None else out.float() for out in super().forward(x))
+        return tuple(None if parts[0] is None else torch.cat(parts).float() for parts in outputs)
 
 
 @MODELS.register_module()

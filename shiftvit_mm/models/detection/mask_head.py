@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from ...ops.linear import linear
 from ...registry import MODELS
-from ..head_layers import CONV_CFG, to_nhwc
+from ..head_layers import CONV_CFG, region_groups, to_nhwc
 
 
 @MODELS.register_module()
@@ -31,12 +31,16 @@ class FCNMaskHead(stock.FCNMaskHead):
         # The deconvolution's windows do not overlap: it is a linear layer from a pixel to a block.
         block = self.scale_factor
         weight = self.upsample.weight.permute(2, 3, 1, 0).flatten(0, 2)
-        hidden = linear(to_nhwc(x), weight, self.upsample.bias.repeat(block**2)).relu_()
+        bias = self.upsample.bias.repeat(block**2)
         count, _, height, width = x.shape
-        hidden = hidden.view(count, height * width * block**2, self.conv_out_channels)
-        kernels = self.conv_logits.weight.flatten(1).index_select(0, channels)
+        groups = region_groups(to_nhwc(x).flatten(1, 2), height * width * len(weight))
+        kernels = self.conv_logits.weight.flatten(1).index_select(0, channels)[:, None]
+        products = []
+        for group, kernel in zip(groups, kernels.split(list(map(len, groups))), strict=True):
+            hidden = linear(group, weight, bias).relu().unflatten(2, (block**2, -1))
+            products.append(kernel @ hidden.flatten(1, 2).mT)
         biases = self.conv_logits.bias.index_select(0, channels)
-        logits = (kernels[:, None] @ hidden.mT).float() + biases[:, None, None]
+        logits = torch.cat(products).float() + biases[:, None, None]
         logits = logits.view(count, height, width, block, block).transpose(2, 3)
         return logits.reshape(count, height * block, width * block)
 
