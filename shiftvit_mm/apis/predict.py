@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
 
-import numpy as np
 from mmengine import Config
 
 from ..engine.console import progress_bar
@@ -15,7 +14,7 @@ from ..errors import UserError
 from ..inference.base import DRAWING_THRESHOLD, TOP_K, Origin, Result
 from ..inference.inputs import InputFile, find_inputs
 from ..inference.overlays import OverlayWriter
-from ..inference.predictor import Predictor
+from ..inference.predictor import Predictor, Prepared
 from ..inference.task_table import support_for
 from .predictor import load
 
@@ -95,14 +94,15 @@ def _results(
 ) -> Iterator[tuple[InputFile, Origin, Result]]:
     waiting: deque[tuple[InputFile, Origin]] = deque()
 
-    def images() -> Iterator[np.ndarray]:
+    def images() -> Iterator[Prepared]:
         for file in files:
             try:
                 for origin, image in file.images():
+                    prepared = predictor.prepare(image, file.path)
                     waiting.append((file, origin))
-                    yield image
+                    yield prepared
             except UserError as error:
                 failures.append(str(error))
 
-    for result in predictor.stream(images()):
+    for result in predictor.run(images()):
         yield *waiting.popleft(), result

@@ -26,7 +26,7 @@ def load(
     target = _device(device)
     content = read_checkpoint(checkpoint)
     if config is None:
-        return Predictor(stored_recipe(content.meta), content, target)
+        return Predictor(stored_recipe(content.meta), content, target, {})
     cfg = load_config(config)
     recipe = trusted_recipe(cfg)
     return Predictor(recipe, content, target, configured_classes(cfg))

@@ -5,7 +5,7 @@ import logging
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 import onnx
@@ -22,7 +22,7 @@ INPUT = "images"
 OPSET = 18
 # Batch, height and width. None of the sizes checked is traced, and no stride divides the first.
 _TRACED = 2, 250, 282
-CHECKED = (1, 203, 317), (3, 96, 64), (1, 384, 288)
+CHECKED = (1, 203, 317), (3, 30, 50), (1, 384, 288)
 
 
 def trace(graph: Graph, metadata: Mapping[str, Any]) -> onnx.ModelProto:
@@ -47,7 +47,9 @@ def trace(graph: Graph, metadata: Mapping[str, Any]) -> onnx.ModelProto:
     proto = program.model_proto  # type: ignore[union-attr]
     for node in proto.graph.node:  # Stack traces would publish this machine's paths.
         node.ClearField("metadata_props")
-    onnx.helper.set_model_props(proto, {key: json.dumps(value) for key, value in metadata.items()})
+    onnx.helper.set_model_props(
+        proto, {key: json.dumps(value, default=str) for key, value in metadata.items()}
+    )
     return proto
 
 
@@ -72,7 +74,7 @@ def verify(graph: Graph, proto: onnx.ModelProto) -> float:
     return largest
 
 
-def _refuse(reason: str) -> None:
+def _refuse(reason: str) -> NoReturn:
     raise UserError(
         f"The ONNX model {reason}, so nothing was written. Export the weights to a .safetensors "
         "file instead, or the backbone alone with --backbone."

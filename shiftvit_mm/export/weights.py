@@ -5,6 +5,7 @@ from pathlib import Path
 
 from safetensors.torch import save
 
+from ..engine.checkpoints import plain
 from ..inference.predictor import Predictor
 from ..models.sources import FORMAT_VERSION, SAFETENSORS_META_KEY
 
@@ -17,4 +18,4 @@ def write_weights(predictor: Predictor, path: Path) -> None:
         "dataset_meta": predictor.classes.to_meta(),
     }
     tensors = {name: tensor.contiguous() for name, tensor in predictor.model.state_dict().items()}
-    path.write_bytes(save(tensors, {SAFETENSORS_META_KEY: json.dumps(meta)}))
+    path.write_bytes(save(tensors, {SAFETENSORS_META_KEY: json.dumps(plain(meta))}))

@@ -31,6 +31,8 @@ _SIZES = ("tiny", "small", "base")
 _WORDS: Mapping[str, Collection[str]] = {
     "_scope_": {task.library for task in Task},
     "arch": {form.format(size) for size in _SIZES for form in ("{}", "{}_light", "deit_{}")},
+    "out_type": {"cls_token", "featmap"},
+    "mask_format": {"bitmap", "rle"},
     "impl": {"auto", "reference", "fused"},
     "mode": {"whole", "slide", "original", "classy_vision"},
     "edge": {"short", "long", "width", "height"},
@@ -48,6 +50,14 @@ _LARGEST_SIDE = 16_384
 _SIDE_KEYS = {"scale", "size", "crop_size", "size_divisor", "pad_size_divisor"}
 
 _Place = tuple[str, ...]
+
+
+def stock_or_ours(*names: str) -> set[str]:
+    """Library types, and our subclasses of the same names."""
+    return {*names, *(f"shiftvit_mm.{name}" for name in names)}
+
+
+LOADERS = stock_or_ours("LoadImageFromFile", "LoadAnnotations")
 
 
 def admit(parts: Mapping[str, Any], types: Types) -> None:

@@ -10,6 +10,7 @@ from typing import Any, Self
 
 import numpy as np
 from PIL import Image
+from pycocotools import mask as rle
 from torch import nn
 
 from .allow_list import Types
@@ -43,6 +44,12 @@ class Result(ABC):
         return json.dumps(self.to_dict())
 
 
+def as_rle(mask: np.ndarray | dict[str, Any]) -> dict[str, Any]:
+    """Return a bitmap, or COCO's run-length encoding of one, as that encoding in plain data."""
+    encoded = mask if isinstance(mask, dict) else rle.encode(np.asfortranarray(mask, np.uint8))
+    return {"size": list(encoded["size"]), "counts": encoded["counts"].decode()}
+
+
 @dataclass(frozen=True)
 class Origin:
     """Where an image came from. `stem` is a relative path that no other image of the run has."""
@@ -59,9 +66,9 @@ Write = Callable[[Origin, Any], None]
 class TaskSupport:
     result: type[Result]
     class_count: Callable[[Any], int]
-    # What a checkpoint's config may name, and the modules that register our own types among them.
+    # What a checkpoint's config may name, and the module that registers our own types among them.
     allowed_types: Types
-    modules: tuple[str, ...]
+    model_module: str
     # The writer is opened with the path of `output` and with top_k.
     output: str
     open_writer: Callable[[Path, int], AbstractContextManager[Write]]

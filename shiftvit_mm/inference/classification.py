@@ -11,6 +11,7 @@ import numpy as np
 from PIL import Image
 
 from ..engine.files import write_atomically
+from .allow_list import LOADERS
 from .base import DRAWING_THRESHOLD, TOP_K, Origin, Result, TaskSupport, Write
 from .canvas import Canvas
 from .classes import Classes
@@ -84,9 +85,9 @@ SUPPORT = TaskSupport(
         "head": {"LinearClsHead"},
         "loss": {"CrossEntropyLoss", "LabelSmoothLoss"},
         "augments": {"CutMix", "Mixup"},
-        "pipeline": {"LoadImageFromFile", "Resize", "ResizeEdge", "CenterCrop", "PackInputs"},
+        "pipeline": {*LOADERS, "Resize", "ResizeEdge", "CenterCrop", "PackInputs"},
     },
-    modules=(),
+    model_module="shiftvit_mm.models",
     output="results.csv",
     open_writer=_open_csv,
     batch_size=16,

@@ -10,9 +10,11 @@ from typing import Any, Self
 import numpy as np
 from PIL import Image
 from pycocotools import mask as rle
+from torch import nn
 
 from ..engine.files import write_atomically
-from .base import DRAWING_THRESHOLD, Origin, Result, TaskSupport, Write
+from .allow_list import LOADERS, stock_or_ours
+from .base import DRAWING_THRESHOLD, Origin, Result, TaskSupport, Write, as_rle
 from .canvas import Canvas
 from .classes import Classes
 
@@ -30,7 +32,7 @@ class Detections(Result):
     @classmethod
     def from_sample(cls, image: np.ndarray, classes: Classes, sample: Any) -> Self:
         found = sample.pred_instances.cpu().numpy()
-        masks = [_encoded(mask) for mask in found.masks] if "masks" in found else None
+        masks = [as_rle(mask) for mask in found.masks] if "masks" in found else None
         names = [classes.names[label] for label in found.labels]
         unsorted = cls(image, classes, names, found.scores, found.labels, found.bboxes, masks)
         return unsorted._take(np.argsort(-found.scores, kind="stable"))
@@ -86,11 +88,6 @@ class Detections(Result):
         )
 
 
-def _encoded(mask: np.ndarray) -> dict[str, Any]:
-    encoded = rle.encode(np.asfortranarray(mask, np.uint8))
-    return {"size": encoded["size"], "counts": encoded["counts"].decode()}
-
-
 @contextmanager
 def _open_coco_results(path: Path, top_k: int) -> Iterator[Write]:
     with write_atomically(path) as partial, partial.open("w", encoding="ascii") as file:
@@ -117,31 +114,38 @@ def _class_count(model: Any) -> int:
     return next(part.num_classes for part in head.modules() if hasattr(part, "num_classes"))
 
 
+def _use_rle_masks(model: nn.Module) -> None:
+    from ..models.detection import use_rle_masks
+
+    use_rle_masks(model)
+
+
 SUPPORT = TaskSupport(
     result=Detections,
     class_count=_class_count,
     allowed_types={
         "model": {"MaskRCNN", "FasterRCNN", "CascadeRCNN"},
         "data_preprocessor": {"DetDataPreprocessor"},
-        "neck": {"FPN"},
-        "rpn_head": {"RPNHead"},
+        "neck": stock_or_ours("FPN"),
+        "rpn_head": stock_or_ours("RPNHead"),
         "anchor_generator": {"AnchorGenerator"},
         "bbox_coder": {"DeltaXYWHBBoxCoder"},
-        "roi_head": {"StandardRoIHead", "CascadeRoIHead"},
-        "bbox_roi_extractor": {"SingleRoIExtractor"},
-        "mask_roi_extractor": {"SingleRoIExtractor"},
+        "roi_head": stock_or_ours("StandardRoIHead", "CascadeRoIHead"),
+        "bbox_roi_extractor": stock_or_ours("SingleRoIExtractor"),
+        "mask_roi_extractor": stock_or_ours("SingleRoIExtractor"),
         "roi_layer": {"RoIAlign"},
-        "bbox_head": {"Shared2FCBBoxHead", "Shared4Conv1FCBBoxHead", "ConvFCBBoxHead"},
-        "mask_head": {"FCNMaskHead"},
+        "bbox_head": stock_or_ours("Shared2FCBBoxHead", "ConvFCBBoxHead"),
+        "mask_head": stock_or_ours("FCNMaskHead"),
         "loss_cls": {"CrossEntropyLoss"},
         "loss_mask": {"CrossEntropyLoss"},
         "loss_bbox": {"L1Loss", "SmoothL1Loss", "GIoULoss"},
         "assigner": {"MaxIoUAssigner"},
         "sampler": {"RandomSampler"},
         "nms": {"nms"},
-        "pipeline": {"LoadImageFromFile", "Resize", "LoadAnnotations", "PackDetInputs"},
+        "pipeline": {*LOADERS, "Resize", "PackDetInputs"},
     },
-    modules=(),
+    model_module="shiftvit_mm.models.detection",
     output="results.json",
     open_writer=_open_coco_results,
+    adapt_model=_use_rle_masks,
 )

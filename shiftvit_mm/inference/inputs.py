@@ -9,7 +9,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from ..data.images import list_images, read_image
+from ..data.images import is_litter, list_images, read_image
 from ..errors import UserError
 from .base import Origin
 
@@ -29,22 +29,25 @@ class InputFile:
     def is_video(self) -> bool:
         return self.path.suffix.lower() in _VIDEO_SUFFIXES
 
+    def _open_video(self) -> cv2.VideoCapture:
+        return cv2.VideoCapture(str(self.path), cv2.CAP_FFMPEG)
+
     def frame_rate(self) -> float:
-        rate = cv2.VideoCapture(str(self.path)).get(cv2.CAP_PROP_FPS)
+        rate = self._open_video().get(cv2.CAP_PROP_FPS)
         return rate if rate > 0 else _USUAL_FRAME_RATE
 
     def frame_count(self) -> int:
         """The number of images, as far as a video's header knows it."""
         if not self.is_video:
             return 1
-        return max(1, int(cv2.VideoCapture(str(self.path)).get(cv2.CAP_PROP_FRAME_COUNT)))
+        return max(1, int(self._open_video().get(cv2.CAP_PROP_FRAME_COUNT)))
 
     def images(self) -> Iterator[tuple[Origin, np.ndarray]]:
         """Yield the image, or each frame, in RGB."""
         if not self.is_video:
             yield Origin(self.name, self.stem), read_image(self.path)[..., ::-1]
             return
-        video, index = cv2.VideoCapture(str(self.path)), 0
+        video, index = self._open_video(), 0
         while (frame := video.read()[1]) is not None:
             yield Origin(self.name, f"{self.stem}/{index:06d}", index), frame[..., ::-1]
             index += 1
@@ -54,7 +57,7 @@ class InputFile:
 
 
 def find_inputs(inputs: Sequence[str | os.PathLike[str]], skip: Sequence[Path]) -> list[InputFile]:
-    """List the named files, and all in the named folders that does not lie under `skip`."""
+    """List the named files, and all in the named folders but for their subfolders in `skip`."""
     named = [_absolute(Path(name).expanduser()) for name in inputs]
     skipped = {_absolute(folder) for folder in skip}
     found: dict[Path, None] = {}
@@ -62,7 +65,8 @@ def find_inputs(inputs: Sequence[str | os.PathLike[str]], skip: Sequence[Path]) 
         if not path.is_dir():
             found[path] = None
             continue
-        files = [file for file in _contents(path) if skipped.isdisjoint(file.parents)]
+        within = skipped - {path, *path.parents}
+        files = [file for file in _contents(path) if within.isdisjoint(file.parents)]
         if not files:
             raise UserError(f"{path} holds no images or videos.")
         found.update(dict.fromkeys(files))
@@ -83,8 +87,10 @@ def _absolute(path: Path) -> Path:
 def _contents(folder: Path) -> list[Path]:
     videos = (
         path
-        for path in folder.rglob("[!.]*")
-        if path.suffix.lower() in _VIDEO_SUFFIXES and path.is_file()
+        for path in folder.rglob("*")
+        if path.suffix.lower() in _VIDEO_SUFFIXES
+        and path.is_file()
+        and not any(map(is_litter, path.relative_to(folder).parts))
     )
     return sorted([*list_images(folder), *videos])
 

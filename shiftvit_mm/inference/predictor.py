@@ -2,8 +2,9 @@
 
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
+from importlib import import_module
 from os import PathLike
-from typing import Any, overload
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -12,7 +13,7 @@ from mmengine.dataset import Compose, pseudo_collate
 from PIL import Image, ImageOps
 
 from ..data.images import read_image
-from ..engine.model import build_model, library_scope
+from ..engine.model import build_model, config_errors, library_scope
 from ..engine.weights import load_weights
 from ..errors import UserError
 from ..models.sources import Checkpoint
@@ -25,6 +26,13 @@ ImageLike = str | PathLike[str] | Image.Image | np.ndarray
 
 # A batch keeps its images for drawing, so large photos go in smaller batches.
 _BATCH_BYTES = 64 * 2**20
+# A thinner strip would be resized to nothing, or to gigabytes.
+_LARGEST_ASPECT_RATIO = 200
+
+
+class Prepared(NamedTuple):
+    rgb: np.ndarray
+    packed: dict[str, Any]
 
 
 class Predictor:
@@ -35,90 +43,92 @@ class Predictor:
         recipe: Config,
         checkpoint: Checkpoint,
         device: torch.device,
-        configured_classes: Mapping[str, Any] | None = None,
+        configured_classes: Mapping[str, Any],
     ) -> None:
         self.recipe = recipe
         self.task = Task.of(recipe)
         self._support = support_for(self.task)
+        import_module(self._support.model_module)
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", module="mmseg")  # About losses, which are not used.
             self.model: Any = build_model(recipe)
         load_weights(self.model, checkpoint)
         self._support.adapt_model(self.model.to(device).eval())
+
         count, meta = self._support.class_count(self.model), checkpoint.meta.get("dataset_meta")
-        if (
-            not meta
-            and configured_classes
-            and len(configured_classes.get("classes") or ()) == count
-        ):
+        if not meta and len(configured_classes.get("classes") or ()) == count:
             meta = configured_classes
         self.classes = Classes.from_meta(meta or {}, count)
+
         steps = recipe.test_dataloader.dataset.pipeline
-        self.steps = [step for step in steps if not _name(step).startswith("Load")]
+        self.steps = [step for step in steps if not _reads_files(step)]
         self._dtype = np.float32 if any(step.get("to_float32") for step in steps) else np.uint8
-        with library_scope(recipe):
+        with library_scope(recipe), config_errors("test pipeline"):
             self._pipeline = Compose(self.steps)
 
-    @overload
-    def __call__(self, images: ImageLike) -> Any: ...
-    @overload
-    def __call__(self, images: list[ImageLike] | tuple[ImageLike, ...]) -> list[Any]: ...
-    def __call__(self, images: Any) -> Any:
+    def __call__(self, images: ImageLike | list[ImageLike] | tuple[ImageLike, ...]) -> Any:
         if isinstance(images, list | tuple):
             return list(self.stream(images))
         return next(self.stream([images]))
 
     def stream(self, images: Iterable[ImageLike]) -> Iterator[Result]:
         """Yield one result for each image, in order, holding only a batch at a time."""
-        batch: list[tuple[np.ndarray, dict[str, Any]]] = []
-        for image in images:
-            rgb = _as_rgb(image)
-            packed = self.prepare(rgb)
-            # Padding would enter the backbone's norms, so a batch holds one size only.
-            if batch and packed["inputs"].shape != batch[0][1]["inputs"].shape:
-                yield from self._run(batch)
-                batch = []
-            batch.append((rgb, packed))
-            held = sum(pixels.nbytes for pixels, _ in batch)
-            if len(batch) == self._support.batch_size or held >= _BATCH_BYTES:
-                yield from self._run(batch)
-                batch = []
-        if batch:
-            yield from self._run(batch)
+        return self.run(self.prepare(_as_rgb(image)) for image in images)
 
-    def prepare(self, rgb: np.ndarray) -> dict[str, Any]:
+    def prepare(self, rgb: np.ndarray, name: object = "The image") -> Prepared:
         """Apply the test pipeline, which like all of OpenMMLab takes BGR."""
         shape = rgb.shape[:2]
+        if not 0 < max(shape) <= _LARGEST_ASPECT_RATIO * min(shape):
+            raise UserError(
+                f"{name} is {shape[1]}x{shape[0]}. One side may be at most "
+                f"{_LARGEST_ASPECT_RATIO} times the other: cut it into tiles."
+            )
         bgr = np.ascontiguousarray(rgb[..., ::-1], self._dtype)
-        return self._pipeline(
-            dict(img=bgr, img_shape=shape, ori_shape=shape, img_id=0, img_path=None)
-        )
+        loaded = dict(img=bgr, img_shape=shape, ori_shape=shape, img_id=0, img_path=None)
+        return Prepared(rgb, self._pipeline(loaded))
 
-    def _run(self, batch: list[tuple[np.ndarray, dict[str, Any]]]) -> list[Result]:
-        with torch.inference_mode():
-            samples = self.model.test_step(pseudo_collate([packed for _, packed in batch]))
-        return [
-            self._support.result.from_sample(rgb, self.classes, sample)
-            for (rgb, _), sample in zip(batch, samples, strict=True)
-        ]
+    def run(self, images: Iterable[Prepared]) -> Iterator[Result]:
+        for batch in self._batches(images):
+            with torch.inference_mode():
+                samples = self.model.test_step(pseudo_collate([image.packed for image in batch]))
+            for image, sample in zip(batch, samples, strict=True):
+                yield self._support.result.from_sample(image.rgb, self.classes, sample)
+
+    def _batches(self, images: Iterable[Prepared]) -> Iterator[list[Prepared]]:
+        """Padding would enter the backbone's norms, so a batch holds one size only."""
+        batch: list[Prepared] = []
+        for image in images:
+            if batch and image.packed["inputs"].shape != batch[0].packed["inputs"].shape:
+                yield batch
+                batch = []
+            batch.append(image)
+            held = sum(member.rgb.nbytes for member in batch)
+            if len(batch) == self._support.batch_size or held >= _BATCH_BYTES:
+                yield batch
+                batch = []
+        if batch:
+            yield batch
 
 
-def _name(step: dict[str, Any]) -> str:
-    return str(step["type"]).rpartition(".")[2]
+def _reads_files(step: Mapping[str, Any]) -> bool:
+    name = getattr(step["type"], "__name__", step["type"])
+    return name.rpartition(".")[2].startswith("Load")
 
 
 def _as_rgb(image: ImageLike) -> np.ndarray:
     if isinstance(image, str | PathLike):
         return read_image(image)[..., ::-1]
     if isinstance(image, Image.Image):
-        return np.asarray(ImageOps.exif_transpose(image).convert("RGB"))
+        upright = ImageOps.exif_transpose(image)
+        # `convert` would clip deeper pixels to white.
+        deep = image.mode.startswith(("I", "F"))
+        image = np.asarray(upright if deep else upright.convert("RGB"))
     if not isinstance(image, np.ndarray):
         raise UserError(f"Give a path, a PIL image or an array, not {type(image).__name__}.")
-    if image.dtype != np.uint8 or image.shape[2:] not in ((), (3,)) or image.ndim < 2:
+    if image.dtype != np.uint8 or image.ndim < 2 or image.shape[2:] not in ((), (3,)):
         raise UserError(
-            "An image array must be uint8, height x width x 3 (RGB) or height x width (grey), "
+            "An image must be uint8, height x width x 3 (RGB) or height x width (grey), "
             f"not {image.dtype} of shape {image.shape}."
         )
-    if not image.size:
-        raise UserError(f"The image array is empty: its shape is {image.shape}.")
-    return image if image.ndim == 3 else np.dstack([image] * 3)
+    # A copy, since the caller may fill the same array with the next frame.
+    return image.copy() if image.ndim == 3 else np.dstack([image] * 3)

@@ -1,7 +1,6 @@
 """The part of a config that prediction needs: the model, its preprocessor and its test pipeline."""
 
 from collections.abc import Mapping
-from importlib import import_module
 from typing import Any
 
 from mmengine import Config
@@ -27,8 +26,11 @@ def stored_recipe(meta: Mapping[str, Any]) -> Config:
     support = support_for(Task.of(stored))
     parts = _parts(stored)
     admit({**parts, "custom_imports": stored.get("custom_imports")}, support.allowed_types)
-    for module in support.modules:
-        import_module(module)
+    # JSON has no tuples, and mmcv's transforms insist on them.
+    parts["pipeline"] = [
+        {key: tuple(value) if isinstance(value, list) else value for key, value in step.items()}
+        for step in parts["pipeline"]
+    ]
     return _recipe(Task.of(stored), parts)
 
 
@@ -56,7 +58,7 @@ def _parts(cfg: Mapping[str, Any]) -> dict[str, Any]:
         return {
             "model": dict(cfg["model"]),
             "data_preprocessor": cfg.get("data_preprocessor"),
-            "pipeline": [dict(step) for step in _test_set(cfg)["pipeline"]],
+            "pipeline": [dict(step, type=step["type"]) for step in _test_set(cfg)["pipeline"]],
         }
     except (AttributeError, LookupError, TypeError, ValueError) as error:
         raise UserError(

@@ -9,9 +9,10 @@ from typing import Any, Self
 import cv2
 import numpy as np
 from PIL import Image
-from pycocotools import mask as rle
+from torch import nn
 
-from .base import DRAWING_THRESHOLD, Origin, Result, TaskSupport, Write
+from .allow_list import LOADERS, stock_or_ours
+from .base import DRAWING_THRESHOLD, Origin, Result, TaskSupport, Write, as_rle
 from .canvas import Canvas
 from .classes import Classes
 
@@ -63,9 +64,7 @@ class Segmentation(Result):
         """Return each class in the image with its area in pixels and its mask in COCO's RLE."""
         segments = []
         for label, area in _areas(self.labels).items():
-            mask = rle.encode(np.asfortranarray(self.labels == label, np.uint8))
-            mask["counts"] = mask["counts"].decode()
-            name = self.classes.names[label]
+            name, mask = self.classes.names[label], as_rle(self.labels == label)
             segments.append({"label": label, "name": name, "area": area, "segmentation": mask})
         return {"segments": segments}
 
@@ -93,19 +92,26 @@ def _open_masks(folder: Path, top_k: int) -> Iterator[Write]:
     yield write
 
 
+def _use_labels_only(model: nn.Module) -> None:
+    from ..models.segmentation import use_labels_only
+
+    use_labels_only(model)
+
+
 SUPPORT = TaskSupport(
     result=Segmentation,
     class_count=lambda model: model.num_classes,
     allowed_types={
-        "model": {"EncoderDecoder"},
+        "model": stock_or_ours("EncoderDecoder"),
         "data_preprocessor": {"SegDataPreProcessor"},
         "neck": {"MultiLevelNeck"},
-        "decode_head": {"UPerHead", "FCNHead"},
-        "auxiliary_head": {"FCNHead"},
+        "decode_head": stock_or_ours("UPerHead", "FCNHead"),
+        "auxiliary_head": stock_or_ours("FCNHead"),
         "loss_decode": {"CrossEntropyLoss"},
-        "pipeline": {"LoadImageFromFile", "Resize", "LoadAnnotations", "PackSegInputs"},
+        "pipeline": {*LOADERS, "Resize", "PackSegInputs"},
     },
-    modules=(),
+    model_module="shiftvit_mm.models.segmentation",
     output="masks",
     open_writer=_open_masks,
+    adapt_model=_use_labels_only,
 )
