@@ -30,12 +30,20 @@ class _SparseMix(torch.autograd.Function):
         outer, _, inner, channels = x.shape
         rows, starts, weights = _bags(matrix, outer, inner)
         table = x.detach().contiguous().view(-1, channels)
-        sums = F.embedding_bag(rows, table, starts, mode="sum", per_sample_weights=weights.to(x.dtype))
+        sums = F.embedding_bag(
+            rows, table, starts, mode="sum", per_sample_weights=weights.to(x.dtype)
+        )
         return sums.view(outer, len(matrix), inner, channels)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[None, Tensor]:  # type: ignore[override]
-        return None, mix_axis(ctx.matrix.T, grad)
+        return None, mix_axis(_transposed(ctx.matrix), grad)
+
+
+@lru_cache(maxsize=16)
+def _transposed(matrix: Tensor) -> Tensor:
+    """The same object each time, for `_bags` to recognise."""
+    return matrix.T
 
 
 @lru_cache(maxsize=16)

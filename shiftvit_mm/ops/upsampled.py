@@ -15,12 +15,8 @@ from .winograd import conv3x3
 # Logits held at once by the loss: a CPU wants them in its cache, a GPU wants few launches.
 _CPU_BAND = 2**20
 _GPU_BAND = 2**25
-
-
-def upsample(x: Tensor, size: Sequence[int], align_corners: bool) -> Tensor:
-    """Resize (N, h, w, C) maps bilinearly."""
-    maps = F.interpolate(x.permute(0, 3, 1, 2), size, mode="bilinear", align_corners=align_corners)
-    return maps.permute(0, 2, 3, 1)
+# Output channels at once on the CPU, where large temporaries cost page faults.
+_CPU_FILTERS = 64
 
 
 def resampled_argmax(logits: Tensor, down: Tensor, across: Tensor) -> Tensor:
@@ -47,17 +43,20 @@ def pyramid_conv3x3(
     matrix per axis then upsamples the taps, moves them by their offsets and adds them up.
     """
     finest, *coarser = maps
-    batch, height, width, _ = finest.shape
-    finest_weight, *weights = weight.split([x.shape[3] for x in maps], dim=1)
-    widened = []
-    for x, kernel in zip(coarser, weights, strict=True):
-        taps = linear(x, kernel.permute(3, 2, 0, 1).flatten(0, 2), None)
-        taps = taps.view(batch * x.shape[1], -1, 3, len(weight))
-        wide = mix_axis(_tap_matrix(x.shape[2], width, align_corners), taps)
-        widened.append(wide.unflatten(0, (batch, -1)).transpose(2, 3))
+    batch, height, width, own = finest.shape
+    across = [_tap_matrix(x.shape[2], width, align_corners) for x in coarser]
     down = torch.cat([_tap_matrix(x.shape[1], height, align_corners) for x in coarser], dim=1)
-    upsampled = mix_axis(down, torch.cat(widened, dim=1).flatten(1, 2))
-    return conv3x3(finest, finest_weight, bias).add_(upsampled)
+    finest_weight, coarser_weight = weight.split([own, weight.shape[1] - own], dim=1)
+    sums = []
+    for filters in coarser_weight.split(_CPU_FILTERS if finest.is_cpu else len(weight)):
+        kernels = filters.split([x.shape[3] for x in coarser], dim=1)
+        widened = []
+        for x, kernel, matrix in zip(coarser, kernels, across, strict=True):
+            taps = linear(x, kernel.permute(3, 2, 0, 1).flatten(0, 2))
+            wide = mix_axis(matrix, taps.view(batch * x.shape[1], -1, 3, len(filters)))
+            widened.append(wide.unflatten(0, (batch, -1)).transpose(2, 3))
+        sums.append(mix_axis(down, torch.cat(widened, dim=1).flatten(1, 2)))
+    return torch.cat(sums, dim=3).add_(conv3x3(finest, finest_weight, bias))
 
 
 def _tap_matrix(source: int, target: int, align_corners: bool) -> Tensor:

@@ -20,7 +20,9 @@ from .modes import compute_dtype, is_eager_cpu
 _TILE = 4
 _PATCH = _TILE + 2
 _POINTS = _PATCH**2
-_CHUNK_TILES = 256
+# Mixing channels at every point is one 1x1 convolution: its padding, stride, dilation and groups.
+_GEOMETRY = ([0, 0], [1, 1], [1, 1], _POINTS)
+_CHUNK_VALUES = 2**21
 # Below this the transforms cost more than they save.
 _MIN_CHANNELS = 128
 
@@ -84,34 +86,32 @@ class _Winograd(torch.autograd.Function):
 def _convolve(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     out = memory.empty((*x.shape[:3], len(weight)), x.dtype)
     out_rows = out.view(-1, len(weight))
-    # Mixing channels at every point is one 1x1 convolution with a group per point.
-    geometry = ([0, 0], [1, 1], [1, 1], _POINTS)
     kernels = torch.ops.mkldnn._reorder_convolution_weight(
         (_FROM_KERNEL @ weight.reshape(-1, 9).T).view(-1, x.shape[3], 1, 1),
-        *geometry,
-        [1, _POINTS * x.shape[3], _CHUNK_TILES, 1],
+        *_GEOMETRY,
+        [1, _POINTS * x.shape[3], _chunk_tiles(x), 1],
     )
     done = 0
     for patch_pixels, tile_pixels in _chunks(x):
-        tiles = len(patch_pixels)
-        values = mix_axis(_FROM_PATCH, _gather(x, patch_pixels)[:, :, None])
-        mixed = torch.ops.mkldnn._convolution_pointwise(
-            values.view(1, tiles, 1, -1).permute(0, 3, 1, 2),
-            kernels,
-            None,
-            *geometry,
-            "none",
-            [],
-            "",
-        )
-        results = mix_axis(_TO_TILE, mixed.permute(0, 2, 3, 1).reshape(tiles, _POINTS, 1, -1))
         raster_order = _raster_order(tile_pixels.flatten(), done)
         band = out_rows[done : done + len(raster_order)]
-        torch.index_select(results.view(-1, len(weight)), 0, raster_order, out=band)
+        torch.index_select(_tile_outputs(x, patch_pixels, kernels), 0, raster_order, out=band)
         if bias is not None:
             band += bias
         done += len(band)
     return out
+
+
+def _tile_outputs(x: Tensor, patch_pixels: Tensor, kernels: Tensor) -> Tensor:
+    """A row per pixel, tile by tile. Each temporary is dropped as soon as the next exists."""
+    tiles = len(patch_pixels)
+    values = mix_axis(_FROM_PATCH, _gather(x, patch_pixels)[:, :, None])
+    values = values.view(1, tiles, 1, -1).permute(0, 3, 1, 2)
+    values = torch.ops.mkldnn._convolution_pointwise(
+        values, kernels, None, *_GEOMETRY, "none", [], ""
+    )
+    values = values.permute(0, 2, 3, 1).reshape(tiles, _POINTS, 1, -1)
+    return mix_axis(_TO_TILE, values).flatten(0, 2)
 
 
 def _weight_gradient(x: Tensor, grad: Tensor) -> Tensor:
@@ -130,9 +130,13 @@ def _chunks(x: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
     pixels = torch.arange(batch * height * width).view(batch, height, width)
     padded = F.pad(pixels, (1, 1 + -width % _TILE, 1, 1 + -height % _TILE), value=-1)
     patches = padded.unfold(1, _PATCH, _TILE).unfold(2, _PATCH, _TILE).flatten(0, 1)
-    count = -(-patches.shape[:2].numel() // _CHUNK_TILES)
+    count = -(-patches.shape[:2].numel() // _chunk_tiles(x))
     for chunk in patches.chunk(count):
         yield chunk.reshape(-1, _POINTS), chunk[..., 1:-1, 1:-1].reshape(-1, _TILE**2)
+
+
+def _chunk_tiles(x: Tensor) -> int:
+    return max(1, _CHUNK_VALUES // (_POINTS * x.shape[3]))
 
 
 def _gather(x: Tensor, pixels: Tensor) -> Tensor:

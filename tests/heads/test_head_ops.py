@@ -42,12 +42,12 @@ def assert_same_conv(function, *inputs):
 
 
 @settings(max_examples=12)
-@given(st.integers(1, 3), sides, sides, st.sampled_from([1, 5, 256]))
+@given(st.integers(1, 3), sides, sides, st.sampled_from([1, 1000, 2**21]))
 def test_winograd_equals_the_convolution_on_any_size(batch, height, width, chunk):
     torch.manual_seed(0)
     inputs = torch.randn(batch, height, width, 5), torch.randn(7, 5, 3, 3), torch.randn(7)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(winograd, "_CHUNK_TILES", chunk)
+        patch.setattr(winograd, "_CHUNK_VALUES", chunk)
         assert_same_conv(winograd._Winograd.apply, *inputs)
 
 
@@ -104,7 +104,9 @@ def test_pyramid_convolution_equals_upsampling_first(sizes, align_corners):
     def ours(weight, bias, *maps):
         return upsampled.pyramid_conv3x3(maps, weight, bias, align_corners)
 
-    assert_near(with_gradients(ours, *inputs), with_gradients(reference, *inputs))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(upsampled, "_CPU_FILTERS", 3)
+        assert_near(with_gradients(ours, *inputs), with_gradients(reference, *inputs))
 
 
 def test_mixing_on_other_devices_has_the_same_shape():

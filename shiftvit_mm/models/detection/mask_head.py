@@ -9,7 +9,7 @@ from mmdet.models.task_modules import SamplingResult
 from mmdet.structures.mask import BitmapMasks
 from mmengine.config import ConfigDict
 from mmengine.structures import InstanceData
-from torch import Tensor, nn
+from torch import Tensor
 
 from ...ops.linear import linear
 from ...registry import MODELS
@@ -24,7 +24,7 @@ class FCNMaskHead(stock.FCNMaskHead):
     def labelled_logits(self, x: Tensor, labels: Tensor) -> Tensor:
         """Each box's channel of `forward(x)`, as (R, H, W) in float32."""
         channels = torch.zeros_like(labels) if self.class_agnostic else labels
-        if self.upsample_method != "deconv" or type(self.conv_logits) is not nn.Conv2d:
+        if self.upsample_method != "deconv" or self.predictor_cfg["type"] != "Conv":
             return self(x)[torch.arange(len(x), device=x.device), channels].float()
         for conv in self.convs:
             x = conv(x)

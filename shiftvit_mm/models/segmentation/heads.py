@@ -7,12 +7,13 @@ import torch
 from mmseg.models import decode_heads as stock
 from mmseg.models.decode_heads.decode_head import BaseDecodeHead
 from mmseg.models.losses import CrossEntropyLoss
+from mmseg.models.utils import resize
 from mmseg.structures import SegDataSample
-from torch import Tensor
+from torch import Tensor, nn
 
 from ...errors import UserError
 from ...ops.modes import is_capturing
-from ...ops.upsampled import pyramid_conv3x3, upsample, upsampled_cross_entropy
+from ...ops.upsampled import pyramid_conv3x3, upsampled_cross_entropy
 from ...registry import MODELS
 from ..head_layers import CONV_CFG, Conv2d, to_nchw, to_nhwc
 
@@ -65,6 +66,12 @@ class FCNHead(stock.FCNHead, _Head):
 
 @MODELS.register_module()
 class UPerHead(stock.UPerHead, _Head):
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        for module in self.modules():
+            if isinstance(module, nn.ReLU):
+                module.inplace = True
+
     def _forward_feature(self, inputs: Sequence[Tensor]) -> Tensor:
         fusion = self.fpn_bottleneck
         if is_capturing() or type(fusion.conv) is not Conv2d or not self.fpn_convs:
@@ -74,8 +81,8 @@ class UPerHead(stock.UPerHead, _Head):
         pyramid = [to_nhwc(merged)]
         for level in reversed(range(len(self.fpn_convs))):
             lateral = self.lateral_convs[level](inputs[level])
-            coarser = upsample(to_nhwc(merged), lateral.shape[2:], self.align_corners)
-            merged = lateral + to_nchw(coarser)
+            merged = resize(merged, lateral.shape[2:], None, "bilinear", self.align_corners)
+            merged += lateral
             pyramid.insert(0, to_nhwc(self.fpn_convs[level](merged)))
         conv = fusion.conv
         fused = to_nchw(pyramid_conv3x3(pyramid, conv.weight, conv.bias, self.align_corners))
