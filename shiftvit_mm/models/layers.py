@@ -58,8 +58,13 @@ def apply_norm(norm: nn.Module, x: Tensor) -> Tensor:
 
 
 def apply_strided(conv: nn.Conv2d, x: Tensor) -> Tensor:
-    padded = maps.pad_to_multiple(x, conv.stride[0]).contiguous()
-    return conv(padded.permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
+    def convolve(part: Tensor) -> Tensor:
+        padded = maps.pad_to_multiple(part, conv.stride[0]).contiguous()
+        return conv(padded.permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
+
+    if dispatch.is_cpu_inference(x, *conv.parameters()) and not have_hooks([conv]):
+        return dense.in_bands(convolve, x, conv.stride[0])
+    return convolve(x)
 
 
 class PatchEmbed(nn.Module):

@@ -50,7 +50,7 @@ class WindowAttention(nn.Module):
         bias = self.relative_position_bias_table.t()[:, self.relative_position_index]
         tokens, regions = windows.split(x), windows.regions
         if is_cpu_inference(x, self.relative_position_bias_table, *self.qkv.parameters()):
-            for span in spans(len(tokens), 3 * tokens[0].numel()):
+            for span in spans(len(tokens), 3 * tokens[0].nbytes):
                 part = None if regions is None else regions[span]
                 tokens[span] = window_attention(self.qkv(tokens[span]), bias, part)
         else:

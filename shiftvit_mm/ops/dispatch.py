@@ -30,7 +30,7 @@ def find_shift_blocks(x: Tensor, weight: Tensor) -> ShiftBlocks | None:
 
 def image_norm(x: Tensor, weight: Tensor, bias: Tensor, eps: float) -> Tensor:
     if _runs_on_cpu(x, weight) and x.dtype in (weight.dtype, compute_dtype(weight)):
-        return norm.ImageNorm.apply(x.contiguous(), weight, bias, eps)
+        return norm.image_norm(x, weight, bias, eps)
     return maps.image_norm(x, weight, bias, eps)
 
 

@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from .maps import pad_to_multiple, round_up
+from .modes import is_eager_cpu
 
 _MASKED_LOGIT = -100.0
 
@@ -67,10 +68,18 @@ def plan_windows(x: Tensor, size: int, roll: int, roll_small_map: bool) -> Windo
 
 def window_attention(qkv: Tensor, bias: Tensor, regions: Tensor | None) -> Tensor:
     """Attend within windows: (windows, tokens, 3C) to (windows, tokens, C)."""
-    query, key, value = qkv.unflatten(2, (3, bias.shape[0], -1)).permute(2, 0, 3, 1, 4).unbind(0)
-    bias = bias.to(qkv.dtype).contiguous()[None]
+    heads = qkv.unflatten(2, (3, bias.shape[0], -1)).permute(2, 0, 3, 1, 4)
+    # On windows this small, the CPU's fused attention is over twice as slow in bf16.
+    by_hand = is_eager_cpu(qkv) and qkv.dtype == torch.bfloat16
+    bias = bias.to(torch.float32 if by_hand else qkv.dtype).contiguous()[None]
     if regions is not None:
-        labels = regions.to(qkv.dtype)
+        labels = regions.to(bias.dtype)
         apart = (labels[:, None, :, None] - labels[:, None, None, :]).abs().clamp(max=1)
         bias = bias.add(apart, alpha=_MASKED_LOGIT)
-    return F.scaled_dot_product_attention(query, key, value, bias).transpose(1, 2).flatten(2)
+    if by_hand:
+        query, key, value = heads.contiguous()
+        logits = (query @ key.mT).float().mul_(query.shape[3] ** -0.5).add_(bias)
+        attended = logits.softmax(-1).to(value.dtype) @ value
+    else:
+        attended = F.scaled_dot_product_attention(*heads.unbind(0), bias)
+    return attended.transpose(1, 2).flatten(2)

@@ -1,12 +1,13 @@
 """GroupNorm with one group on contiguous (N, H, W, C) maps, a tile at a time."""
 
+import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from ..modes import refuse_double_backward
+from ..modes import needs_grad, refuse_double_backward
 from . import memory
 
 # torch's channels-last kernel subtracts raw moments. Past this mean, in standard deviations, the
@@ -25,7 +26,7 @@ class Tile(NamedTuple):
 
 
 def widen(tensor: Tensor) -> Tensor:
-    return tensor.float() if tensor.dtype.itemsize < 4 else tensor
+    return (tensor.float() if tensor.dtype.itemsize < 4 else tensor).contiguous()
 
 
 def normed_tiles(x: Tensor, weight: Tensor, bias: Tensor, eps: float, width: int) -> Iterator[Tile]:
@@ -33,8 +34,9 @@ def normed_tiles(x: Tensor, weight: Tensor, bias: Tensor, eps: float, width: int
     count, height, columns, channels = x.shape
     area = height * columns
     weight, bias = widen(weight), widen(bias)
-    if area * width <= memory.TILE_ELEMENTS:
-        for images in memory.spans(count, area * width):
+    pixel_bytes = width * x.dtype.itemsize
+    if area * pixel_bytes <= memory.TILE_BYTES:
+        for images in memory.spans(count, area * pixel_bytes):
             normed, mean, inverse_std = _norm_whole_images(x[images], weight, bias, eps)
             pixels = slice(images.start * area, images.stop * area)
             yield Tile(images, pixels, normed.reshape(-1, channels), mean, inverse_std)
@@ -44,7 +46,7 @@ def normed_tiles(x: Tensor, weight: Tensor, bias: Tensor, eps: float, width: int
         means, variances = mean.repeat(channels), variance.repeat(channels)
         inverse_std = torch.rsqrt(variance + eps)
         rows = image.view(area, channels)
-        for band in memory.spans(area, width):
+        for band in memory.spans(area, pixel_bytes):
             normed = torch.native_batch_norm(
                 rows[band], weight, bias, means, variances, False, 0.0, eps
             )[0]
@@ -62,7 +64,7 @@ def _norm_whole_images(
         )
 
     normed, mean, inverse_std = group_norm(x)
-    if (mean * inverse_std).abs_().max().item() > _LARGEST_SAFE_MEAN:
+    if torch.linalg.vector_norm(mean * inverse_std, math.inf).item() > _LARGEST_SAFE_MEAN:
         normed, remainder, inverse_std = group_norm(x - mean.view(-1, 1, 1, 1))
         normed, mean = normed.to(x.dtype), mean + remainder
     return normed.permute(0, 2, 3, 1), mean, inverse_std
@@ -108,15 +110,30 @@ def record_statistics(statistics: Tensor, tile: Tile) -> None:
     statistics[0, tile.images], statistics[1, tile.images] = tile.mean, tile.inverse_std
 
 
-class ImageNorm(torch.autograd.Function):
+def image_norm(x: Tensor, weight: Tensor, bias: Tensor, eps: float) -> Tensor:
+    x = x.contiguous()
+    if needs_grad(x, weight, bias):
+        return _Training.apply(x, weight, bias, eps)
+    return _normalise(x, weight, bias, eps)
+
+
+def _normalise(
+    x: Tensor, weight: Tensor, bias: Tensor, eps: float, statistics: Tensor | None = None
+) -> Tensor:
+    out = memory.empty(x.shape, x.dtype)
+    for tile in normed_tiles(x, weight, bias, eps, x.shape[3]):
+        out.view(-1, x.shape[3])[tile.pixels] = tile.normed
+        if statistics is not None:
+            record_statistics(statistics, tile)
+    return out
+
+
+class _Training(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor, eps: float) -> Tensor:
-        out, statistics = memory.empty(x.shape, x.dtype), empty_statistics(x)
-        for tile in normed_tiles(x, weight, bias, eps, x.shape[3]):
-            out.view(-1, x.shape[3])[tile.pixels] = tile.normed
-            record_statistics(statistics, tile)
+        statistics = empty_statistics(x)
         ctx.save_for_backward(x, weight, statistics)
-        return out
+        return _normalise(x, weight, bias, eps, statistics)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:

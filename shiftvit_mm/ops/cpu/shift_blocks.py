@@ -32,19 +32,19 @@ class _Shifter:
     def __init__(self, like: Tensor, settings: ShiftSettings, backward: bool = False) -> None:
         count, height, width, channels = like.shape
         group, border = settings.group, settings.pixels
-        padded = memory.empty(
-            (count, height + 2 * border, width + 2 * border, 4 * group), like.dtype
-        ).zero_()
+        shape = (count, height + 2 * border, width + 2 * border, 4 * group)
+        padded = memory.empty(shape, like.dtype).zero_()
+        strides = padded.stride()
 
-        def window(maps: Tensor, down: int, right: int) -> Tensor:
-            return maps.narrow(1, border + down, height).narrow(2, border + right, width)
+        def window(first_channel: int, channels: int, down: int, right: int) -> Tensor:
+            start = (border + down) * strides[1] + (border + right) * strides[2] + first_channel
+            return padded.as_strided((count, height, width, channels), strides, start)
 
         step = -border if backward else border
         offsets = ((0, step), (0, -step), (step, 0), (-step, 0))
-        groups = padded.split_with_sizes([group] * 4, 3)
         self.sizes = [group] * 4 + [channels - 4 * group]
-        self.centre = window(padded, 0, 0)
-        self.sources = [window(maps, *at) for maps, at in zip(groups, offsets, strict=True)]
+        self.centre = window(0, 4 * group, 0, 0)
+        self.sources = [window(i * group, group, *at) for i, at in enumerate(offsets)]
 
     def __call__(self, x: Tensor) -> None:
         self.centre.copy_(x.narrow(3, 0, self.centre.shape[3]))
@@ -65,36 +65,35 @@ def shift_blocks(
             shift = _Shifter(x, s)
             for block, keep in zip(blocks, keeps, strict=True):
                 shift(x)
-                _add_branch(x, x, block, keep, s.eps)
+                _add_branch(x, block, keep, s.eps)
             return x
 
 
 def _add_branch(
-    shifted: Tensor,
-    out: Tensor,
-    block: BlockWeights,
-    keep: Tensor | None,
-    eps: float,
-    saved: _Saved | None = None,
+    x: Tensor, block: BlockWeights, keep: Tensor | None, eps: float, saved: _Saved | None = None
 ) -> None:
-    """Write `shifted + keep * mlp(norm(shifted))` into `out`, which may be `shifted` itself."""
-    fc1_weight, fc1_bias, fc2_weight, fc2_bias = (t.to(out.dtype) for t in block[2:])
-    width, channels = fc1_weight.shape
-    shortcuts, outs = shifted.view(-1, channels), out.view(-1, channels)
-    for tile in norm.normed_tiles(shifted, block.norm_weight, block.norm_bias, eps, width):
-        if saved is None:
-            hidden = matmul.linear_gelu(tile.normed, fc1_weight, fc1_bias)
-        else:
-            hidden = matmul.linear(tile.normed, fc1_weight, fc1_bias)
-            saved.pre_activation[tile.pixels] = hidden
+    """Add `keep * mlp(norm(x))` to `x` in place."""
+    rows = x.view(-1, x.shape[3])
+    fc1_weight, fc1_bias, fc2_weight, fc2_bias = (tensor.to(x.dtype) for tensor in block[2:])
+    for tile in norm.normed_tiles(x, block.norm_weight, block.norm_bias, eps, fc1_bias.numel()):
+        if saved is not None:
+            saved.shifted.view_as(rows)[tile.pixels] = rows[tile.pixels]
             norm.record_statistics(saved.statistics, tile)
-            hidden = F.gelu(hidden)
-        shortcut = shortcuts[tile.pixels]
+        if _is_dropped(tile, keep):
+            continue
+        hidden = matmul.linear(tile.normed, fc1_weight, fc1_bias, gelu=saved is None)
+        if saved is not None:
+            saved.pre_activation[tile.pixels] = hidden
+            torch.ops.aten.gelu_.default(hidden)
         if keep is None:
-            outs[tile.pixels] = matmul.linear_add(hidden, fc2_weight, fc2_bias, shortcut)
+            matmul.add_linear(rows[tile.pixels], hidden, fc2_weight, fc2_bias)
         else:
-            branch = _scale(matmul.linear(hidden, fc2_weight, fc2_bias), keep[tile.images])
-            torch.add(shortcut, branch, out=outs[tile.pixels])
+            branch = matmul.linear(hidden, fc2_weight, fc2_bias)
+            rows[tile.pixels].add_(_scale(branch, keep[tile.images]))
+
+
+def _is_dropped(tile: norm.Tile, keep: Tensor | None) -> bool:
+    return keep is not None and not keep[tile.images].any()
 
 
 def _scale(rows: Tensor, keep: Tensor) -> Tensor:
@@ -102,15 +101,23 @@ def _scale(rows: Tensor, keep: Tensor) -> Tensor:
 
 
 def _branch_backward(
-    grad: Tensor, scratch: Tensor, block: BlockWeights, keep: Tensor | None, eps: float, s: _Saved
-) -> BlockWeights:
+    grad: Tensor,
+    scratch: Tensor,
+    block: BlockWeights,
+    keep: Tensor | None,
+    eps: float,
+    saved: _Saved,
+) -> list[Tensor]:
     """Add the branch's share to `grad` in place, and return the parameters' gradients."""
     fc1_weight, fc2_weight = block.fc1_weight.to(grad.dtype), block.fc2_weight.to(grad.dtype)
     width, channels = fc1_weight.shape
     grads, grads_normed = grad.view(-1, channels), scratch.view(-1, channels)
     totals: list[Tensor] = []
-    for tile in norm.normed_tiles(s.shifted, block.norm_weight, block.norm_bias, eps, width):
-        grad_branch, pre_activation = grads[tile.pixels], s.pre_activation[tile.pixels]
+    for tile in norm.normed_tiles(saved.shifted, block.norm_weight, block.norm_bias, eps, width):
+        if _is_dropped(tile, keep):
+            grads_normed[tile.pixels] = 0
+            continue
+        grad_branch, pre_activation = grads[tile.pixels], saved.pre_activation[tile.pixels]
         if keep is not None:
             grad_branch = _scale(grad_branch, keep[tile.images])
         fc2_grads = matmul.parameter_grads(grad_branch, F.gelu(pre_activation))
@@ -123,9 +130,13 @@ def _branch_backward(
                 total.add_(part)
         else:
             totals = [norm.widen(part) for part in parts]
-    grad_x, *norm_grads = norm.norm_backward(scratch, s.shifted, block.norm_weight, *s.statistics)
+    if not totals:
+        return [torch.zeros_like(parameter) for parameter in block]
+    grad_x, *norm_grads = norm.norm_backward(
+        scratch, saved.shifted, block.norm_weight, *saved.statistics
+    )
     grad.add_(grad_x)
-    return BlockWeights(*norm_grads, *totals)
+    return norm_grads + totals
 
 
 def _regroup(parameters: Sequence[Tensor]) -> list[BlockWeights]:
@@ -150,16 +161,14 @@ class _Training(torch.autograd.Function):
             memory.empty((depth, x.shape[:3].numel(), width), x.dtype),
             norm.empty_statistics(x, depth),
         )
-        outs = [*saved.shifted[1:], memory.empty(x.shape, x.dtype)]
-        saved.shifted[0] = x
+        x = memory.empty(x.shape, x.dtype).copy_(x)
         shift = _Shifter(x, settings)
-        for block, keep, out, *tensors in zip(blocks, keeps, outs, *saved, strict=True):
-            own = _Saved(*tensors)
-            shift(own.shifted)
-            _add_branch(own.shifted, out, block, keep, settings.eps, own)
+        for block, keep, own in zip(blocks, keeps, map(_Saved, *saved), strict=True):
+            shift(x)
+            _add_branch(x, block, keep, settings.eps, own)
         ctx.save_for_backward(*saved, *parameters)
         ctx.keeps, ctx.settings = keeps, settings
-        return outs[-1]
+        return x
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:

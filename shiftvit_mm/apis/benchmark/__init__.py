@@ -1,0 +1,1 @@
+"""Time models beside their peers."""
