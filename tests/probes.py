@@ -8,7 +8,7 @@ import torch
 from mmengine.hooks import Hook
 from mmengine.registry import HOOKS, TRANSFORMS
 
-from shiftvit_mm.engine.step import unwrap
+from shiftvit_mm.engine.model import unwrap
 from shiftvit_mm.models.sources import read_checkpoint
 
 

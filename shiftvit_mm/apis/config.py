@@ -9,13 +9,8 @@ from typing import Any
 from mmengine import Config
 
 from ..errors import UserError
+from ..paths import CONFIG_ROOT
 from ..tasks import Task
-
-_PACKAGE = Path(__file__).resolve().parents[1]
-# A wheel carries the configs inside the package; a checkout has them beside it.
-CONFIG_ROOT = (
-    _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
-)
 
 ConfigSource = str | Path | Config
 

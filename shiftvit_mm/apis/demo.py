@@ -6,8 +6,8 @@ from ..data.shapes import write_shapes
 from ..engine.console import say
 from ..engine.work_dir import holds_a_run, numbered_folder
 from ..errors import UserError
+from ..paths import CONFIG_ROOT
 from ..tasks import Task
-from .config import CONFIG_ROOT
 from .train import RunResult, train
 
 # The config, its optimizer steps, and the number of training images.

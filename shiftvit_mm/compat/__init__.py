@@ -3,11 +3,12 @@
 from wrapt import register_post_import_hook
 
 from . import (
+    bundled_bases,
     cpu_amp,
     cpu_distributed,
+    idle_warnings,
     mmcv_ops,
     multimodal,
-    pkg_resources_warning,
     safe_globals,
     spawned_workers,
 )
@@ -24,6 +25,7 @@ _REMEDIES = {
 
 def arm() -> None:
     safe_globals.allow_checkpoint_classes()
-    pkg_resources_warning.silence()
+    idle_warnings.silence()
+    bundled_bases.allow_ours()
     for module, remedy in _REMEDIES.items():
         register_post_import_hook(remedy, module)

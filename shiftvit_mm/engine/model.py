@@ -4,14 +4,17 @@ import copy
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import import_module
+from typing import Any
 
 from mmengine import Config, DefaultScope
-from mmengine.model import revert_sync_batchnorm
+from mmengine.model import is_model_wrapper, revert_sync_batchnorm
 from mmengine.registry import MODELS
 from torch import nn
 
 from ..errors import UserError
 from ..tasks import Task
+
+_COMPACTORS = {Task.DETECTION: "use_rle_masks", Task.SEGMENTATION: "use_labels_only"}
 
 
 @contextmanager
@@ -31,6 +34,16 @@ def build_model(cfg: Config, *, sync_batch_norm: bool = False) -> nn.Module:
     with library_scope(cfg), config_errors("model"):
         model = MODELS.build(model_cfg)
     return model if sync_batch_norm else revert_sync_batchnorm(model)
+
+
+def unwrap(model: nn.Module) -> Any:
+    return model.module if is_model_wrapper(model) else model
+
+
+def use_compact_outputs(model: nn.Module, task: Task) -> None:
+    """Have our heads predict RLE masks and bare label maps, whose size stays small."""
+    if task in _COMPACTORS:
+        getattr(import_module(f"..models.{task}", __package__), _COMPACTORS[task])(model)
 
 
 @contextmanager

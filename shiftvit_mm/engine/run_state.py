@@ -13,8 +13,9 @@ from ..models.sources import Checkpoint, DamagedCheckpointError, read_checkpoint
 from .checkpoints import CheckpointStore, write_checkpoint
 from .console import say
 from .history import History, headline
+from .model import unwrap
 from .resume import optimizer_state, recipe_changes, restore_optimizer
-from .step import Stepper, unwrap
+from .step import Stepper
 from .weights import load_weights, stored_classes
 
 _SHOWN_CHANGES = 12

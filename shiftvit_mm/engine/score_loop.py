@@ -8,7 +8,9 @@ import torch
 from mmengine.runner import Runner, ValLoop
 from torch import Tensor
 
+from ..tasks import Task
 from .console import passing_bar
+from .model import unwrap, use_compact_outputs
 from .precision import autocast
 
 
@@ -18,6 +20,9 @@ class ScoreLoop(ValLoop):
     ) -> None:
         super().__init__(runner, dataloader, evaluator)
         self.dtype = dtype
+        # The libraries' visualization hooks draw only from full-size outputs.
+        if not any(getattr(hook, "draw", False) for hook in runner.hooks):
+            use_compact_outputs(unwrap(runner.model), Task.of(runner.cfg))
 
     def run(self) -> dict[str, float]:
         with passing_bar(total=len(self.dataloader), desc="score") as self._bar:

@@ -8,11 +8,11 @@ from typing import Any
 import torch
 from mmengine.device import get_device
 from mmengine.dist import all_reduce
-from mmengine.model import is_model_wrapper
 from mmengine.optim import OptimWrapper
 from torch import Tensor, nn
 
 from .batches import Draw, seed_everything
+from .model import unwrap
 from .precision import autocast
 
 _INITIAL_LOSS_SCALE = 4096.0
@@ -26,10 +26,6 @@ class Gradient:
     norm: Tensor
     terms: dict[str, Tensor]
     indices: list[int]
-
-
-def unwrap(model: nn.Module) -> Any:
-    return model.module if is_model_wrapper(model) else model
 
 
 def mean_over_processes(*values: Tensor | float) -> list[float]:

@@ -12,7 +12,7 @@ from .batches import build_loader
 from .checkpoints import CheckpointStore, describe_run
 from .console import say
 from .files import write_atomically
-from .model import build_model, config_errors
+from .model import build_model, config_errors, unwrap
 from .optimizer import ComposedRulesConstructor
 from .plan import Plan
 from .precision import training_dtype
@@ -20,7 +20,7 @@ from .run_state import RunState
 from .runner import QuietRunner
 from .score_loop import ScoreLoop
 from .starting_point import StartingPoint, find_starting_point
-from .step import Stepper, unwrap
+from .step import Stepper
 from .train_loop import StepLoop
 from .weights import start_from
 
@@ -50,6 +50,8 @@ def run_training(
             runner.attach(loop, ScoreLoop(runner, cfg.val_dataloader, cfg.val_evaluator))
             runner.optim_wrapper = runner.build_optim_wrapper(_optimizer_cfg(cfg))
             runner.param_schedulers = runner.build_param_scheduler(plan.schedulers)
+        # With no gradient this changes nothing, but the schedulers warn unless a step came first.
+        runner.optim_wrapper.step()
         dtype = training_dtype(cfg)
         stepper = Stepper(runner.model, runner.optim_wrapper, plan.accumulation, dtype)
         state = RunState(runner, stepper, store, meta)

@@ -123,3 +123,12 @@ sys.exit(sorted({{"mmdet", "mmseg", "mmpretrain"}} & set(sys.modules)) or 0)
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert (result.returncode, result.stderr) == (0, "")
     assert result.stdout.count("Example") == len(COMMANDS) + len(list(TOOLS.glob("*.py")))
+
+
+def test_a_config_anywhere_can_build_on_a_bundled_one(tmp_path):
+    (tmp_path / "mine.py").write_text(
+        "_base_ = 'shiftvit_mm::upernet_shift_s_ade20k.py'\n"
+        "model = dict(backbone=dict(with_cp=True))"
+    )
+    backbone = load_config(tmp_path / "mine.py").model.backbone
+    assert (backbone.arch, backbone.with_cp) == ("small", True)

@@ -59,7 +59,9 @@ def jobs(shapes, quick_config, tmp_path_factory):
         "model.backbone.frozen_stages": 1,
         "model.backbone.with_cp": True,
         "train_dataloader.batch_size": 2,
-        "optim_wrapper.optimizer": dict(_delete_=True, type="SGD", lr=0.0, momentum=0.9),
+        "optim_wrapper.optimizer": dict(
+            _delete_=True, type="SGD", lr=0.0, momentum=0.9, weight_decay=0
+        ),
     }
     no_statistics = {
         f"model.{head}_head.norm_cfg": dict(type="GN", num_groups=2)
