@@ -1,7 +1,6 @@
 """Predict on files, folders and videos, and write the results."""
 
-from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import closing, nullcontext
 from dataclasses import dataclass, field
 from os import PathLike
@@ -11,10 +10,11 @@ from mmengine import Config
 
 from ..engine.console import progress_bar
 from ..errors import UserError
-from ..inference.base import DRAWING_THRESHOLD, TOP_K, Origin, Result
+from ..inference.base import DRAWING_THRESHOLD, TOP_K
+from ..inference.feed import results_for
 from ..inference.inputs import InputFile, find_inputs
 from ..inference.overlays import OverlayWriter
-from ..inference.predictor import Predictor, Prepared
+from ..inference.predictor import Predictor
 from ..inference.task_table import support_for
 from .predictor import load
 
@@ -57,6 +57,7 @@ def predict(
     _claim([results, drawings] if overlays else [results], files, overwrite)
 
     summary = PredictSummary(results, drawings if overlays else None)
+    failures: dict[InputFile, str] = {}
     total = sum(file.frame_count() for file in files)
     with (
         support.open_writer(results, top_k) as write,
@@ -65,13 +66,14 @@ def predict(
         if progress
         else nullcontext() as bar,
     ):
-        for file, origin, result in _results(predictor, files, summary.failures):
+        for file, origin, result in results_for(predictor, files, failures):
             write(origin, result)
             if overlays:
                 overlay_writer.write(file, result.draw(threshold))
             summary.images += 1
             if bar is not None:
                 bar.update()
+    summary.failures = [failures[file] for file in files if file in failures]
     return summary
 
 
@@ -87,22 +89,3 @@ def _claim(outputs: list[Path], files: list[InputFile], overwrite: bool) -> None
             output.parent.mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise UserError(f"Cannot make the folder {output.parent}: {error.strerror}.") from error
-
-
-def _results(
-    predictor: Predictor, files: list[InputFile], failures: list[str]
-) -> Iterator[tuple[InputFile, Origin, Result]]:
-    waiting: deque[tuple[InputFile, Origin]] = deque()
-
-    def images() -> Iterator[Prepared]:
-        for file in files:
-            try:
-                for origin, image in file.images():
-                    prepared = predictor.prepare(image, file.path)
-                    waiting.append((file, origin))
-                    yield prepared
-            except UserError as error:
-                failures.append(str(error))
-
-    for result in predictor.run(images()):
-        yield *waiting.popleft(), result

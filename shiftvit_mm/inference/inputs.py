@@ -2,8 +2,9 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import cv2
@@ -15,6 +16,9 @@ from .base import Origin
 
 _VIDEO_SUFFIXES = {".avi", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".webm", ".wmv"}
 _USUAL_FRAME_RATE = 25.0
+
+# Returns RGB, and may be called on any thread.
+Read = Callable[[], np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -42,14 +46,15 @@ class InputFile:
             return 1
         return max(1, int(self._open_video().get(cv2.CAP_PROP_FRAME_COUNT)))
 
-    def images(self) -> Iterator[tuple[Origin, np.ndarray]]:
-        """Yield the image, or each frame, in RGB."""
+    def images(self) -> Iterator[tuple[Origin, Read]]:
+        """Yield a reader for the image, or for each frame."""
         if not self.is_video:
-            yield Origin(self.name, self.stem), read_image(self.path)[..., ::-1]
+            yield Origin(self.name, self.stem), lambda: read_image(self.path)[..., ::-1]
             return
         video, index = self._open_video(), 0
         while (frame := video.read()[1]) is not None:
-            yield Origin(self.name, f"{self.stem}/{index:06d}", index), frame[..., ::-1]
+            origin = Origin(self.name, f"{self.stem}/{index:06d}", index)
+            yield origin, partial(np.flip, frame, 2)
             index += 1
         # Some containers only estimate the count from the duration, so a second may be missing.
         if not index or index < self.frame_count() - self.frame_rate():

@@ -25,7 +25,7 @@ from .task_table import support_for
 ImageLike = str | PathLike[str] | Image.Image | np.ndarray
 
 # A batch keeps its images for drawing, so large photos go in smaller batches.
-_BATCH_BYTES = 64 * 2**20
+BATCH_BYTES = 64 * 2**20
 # A thinner strip would be resized to nothing, or to gigabytes.
 _LARGEST_ASPECT_RATIO = 200
 
@@ -48,6 +48,7 @@ class Predictor:
         self.recipe = recipe
         self.task = Task.of(recipe)
         self._support = support_for(self.task)
+        self.batch_size = self._support.batch_size
         import_module(self._support.model_module)
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", module="mmseg")  # About losses, which are not used.
@@ -103,7 +104,7 @@ class Predictor:
                 batch = []
             batch.append(image)
             held = sum(member.rgb.nbytes for member in batch)
-            if len(batch) == self._support.batch_size or held >= _BATCH_BYTES:
+            if len(batch) == self.batch_size or held >= BATCH_BYTES:
                 yield batch
                 batch = []
         if batch:

@@ -26,6 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from ...apis.predict import predict
+    from ...data.text import printable
 
     summary = predict(
         args.checkpoint,
@@ -39,7 +40,7 @@ def run(args: argparse.Namespace) -> int:
         overwrite=args.overwrite,
     )
     for failure in summary.failures:
-        print(f"error: {failure}", file=sys.stderr)
+        print(f"error: {printable(failure)}", file=sys.stderr)
     print(f"Images done: {summary.images}. Unreadable files: {len(summary.failures)}.")
     if summary.images:
         print(f"Results: {summary.results}")

@@ -1,0 +1,55 @@
+"""Read and resize the next images on other threads while the model works."""
+
+from collections import deque
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+
+import torch
+
+from ..errors import UserError
+from .base import Origin, Result
+from .inputs import InputFile, Read
+from .predictor import BATCH_BYTES, Predictor, Prepared
+
+_MOST_THREADS = 8
+
+
+def results_for(
+    predictor: Predictor, files: Sequence[InputFile], failures: dict[InputFile, str]
+) -> Iterator[tuple[InputFile, Origin, Result]]:
+    """Yield the results in order. Why a file could not be read goes into `failures`."""
+    threads = min(torch.get_num_threads(), _MOST_THREADS)
+    reading: deque[tuple[InputFile, Origin, Future[Prepared]]] = deque()
+    in_model: deque[tuple[InputFile, Origin]] = deque()
+
+    def sources() -> Iterator[tuple[InputFile, Origin, Read]]:
+        for file in files:
+            try:
+                yield from ((file, origin, read) for origin, read in file.images())
+            except UserError as error:
+                failures[file] = str(error)
+
+    def prepare(file: InputFile, read: Read) -> Prepared:
+        return predictor.prepare(read(), file.path)
+
+    def prepared(pool: ThreadPoolExecutor) -> Iterator[Prepared]:
+        remaining, ahead = sources(), 1
+        while True:
+            while len(reading) <= ahead and (source := next(remaining, None)):
+                file, origin, read = source
+                reading.append((file, origin, pool.submit(prepare, file, read)))
+            if not reading:
+                return
+            file, origin, future = reading.popleft()
+            try:
+                image = future.result()
+            except UserError as error:
+                failures[file] = str(error)
+                continue
+            ahead = min(max(predictor.batch_size, threads), BATCH_BYTES // image.rgb.nbytes)
+            in_model.append((file, origin))
+            yield image
+
+    with ThreadPoolExecutor(threads) as pool:
+        for result in predictor.run(prepared(pool)):
+            yield *in_model.popleft(), result
