@@ -27,12 +27,6 @@ def steps_named(name: str, pipeline: Any) -> list[dict[str, Any]]:
     return [step for step in entries_in(pipeline) if type_of(step) == name]
 
 
-def replace_step(step: dict[str, Any], name: str, keep: tuple[str, ...] = ()) -> None:
-    kept = {key: step[key] for key in keep if key in step}
-    step.clear()
-    step.update(type=f"shiftvit_mm.{name}", **kept)
-
-
 def holder_of_dataset(loader: dict[str, Any]) -> dict[str, Any]:
     """Return the entry whose `dataset` reads files: the loader, or its innermost wrapper."""
     while "dataset" in loader["dataset"]:

@@ -103,7 +103,20 @@ class Corpus:
                     reason = "images that are trained on too, which flatters the score"
                     parts["val"].findings.add("noted", reason, sample.path)
         self.splits = {split: Split(samples) for split, samples in splits.items()}
+        self._refuse_misspelt_classes(source)
         self.findings = [finding for part in parts.values() for finding in part.findings.all()]
+
+    def _refuse_misspelt_classes(self, source: Source) -> None:
+        if "train" not in self.splits or self.held_out:
+            return
+        train, val = (self.splits[split].label_counts.keys() for split in ("train", "val"))
+        unscored = {self.classes[label].casefold(): self.classes[label] for label in train - val}
+        for name in (self.classes[label] for label in val - train):
+            if (twin := unscored.get(name.casefold(), name)) != name:
+                raise UserError(
+                    f"{source.root} has {twin!r} for training and {name!r} for validation. Spell "
+                    "the class alike in both."
+                )
 
 
 def _hold_out(samples: list[Sample], root: str, stratify: bool) -> tuple[list[Sample], ...]:

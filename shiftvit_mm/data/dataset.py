@@ -1,7 +1,7 @@
 """The dataset and the image loader that all three tasks build on."""
 
 from collections.abc import Mapping, Sequence
-from copy import copy
+from copy import copy, deepcopy
 from typing import Any, ClassVar
 
 import numpy as np
@@ -11,14 +11,19 @@ from ..errors import UserError
 from ..registry import TRANSFORMS
 from ..tasks import Task
 from .classes import match_labels, palette_for
+from .config_edits import steps_named
 from .corpus import Sample
-from .images import decode_image, read_image
+from .images import decode_image
 from .reading import shared_corpus
 from .source import Source
 
 
 class CorpusDataset(BaseDataset):
-    """One split of a checked dataset. `classes` is the model's own order, if it has one."""
+    """One split of a checked dataset. `classes` is the model's own order, if it has one.
+
+    The pipeline's loading steps are swapped for ours here and not in the config, where the
+    libraries' inferencers look for them by name.
+    """
 
     task: ClassVar[Task]
 
@@ -27,17 +32,22 @@ class CorpusDataset(BaseDataset):
         source: Mapping[str, Any],
         split: str,
         classes: Sequence[str] | None = None,
+        pipeline: Sequence[Any] = (),
         **options: Any,
     ) -> None:
-        corpus = shared_corpus(self.task, Source.from_config(source))
-        classes = list(classes or corpus.classes)
-        self.samples = corpus.splits[split]
-        self.labels = match_labels(corpus, classes)
-        metainfo = dict(classes=classes, palette=palette_for(corpus, classes))
-        if corpus.held_out:
-            metainfo["held_out"] = [corpus.held_out_digest]
-        metainfo |= self.adopt(corpus, split, classes)
-        super().__init__(metainfo=metainfo, serialize_data=False, **options)
+        self._source, self._split, self._classes = Source.from_config(source), split, classes
+        pipeline = deepcopy(pipeline)
+        for step in steps_named("LoadImageFromFile", pipeline):
+            if step.get("color_type", "color") == "color":
+                to_float32 = step.get("to_float32", False)
+                step.clear()
+                step.update(type="shiftvit_mm.LoadImage", to_float32=to_float32)
+        for step in steps_named("LoadAnnotations", pipeline):
+            self.swap_label_loader(step)
+        super().__init__(pipeline=pipeline, serialize_data=False, **options)
+
+    def swap_label_loader(self, step: dict[str, Any]) -> None:
+        """Edit a `LoadAnnotations` step in place."""
 
     def adopt(self, corpus: Any, split: str, classes: list[str]) -> dict[str, Any]:
         """Keep what the task needs of the corpus, and return more metainfo."""
@@ -48,6 +58,14 @@ class CorpusDataset(BaseDataset):
         raise NotImplementedError
 
     def load_data_list(self) -> Any:
+        corpus = shared_corpus(self.task, self._source)
+        classes = list(self._classes or corpus.classes)
+        self.samples = corpus.splits[self._split]
+        self.labels = match_labels(corpus, classes)
+        self._metainfo.update(classes=classes, palette=palette_for(corpus, classes))
+        self._metainfo.update(self.adopt(corpus, self._split, classes))
+        if corpus.held_out:
+            self._metainfo["held_out"] = [corpus.held_out_digest]
         return np.arange(len(self.samples))
 
     def get_data_info(self, idx: int) -> dict[str, Any]:
@@ -63,6 +81,7 @@ class CorpusDataset(BaseDataset):
         )
 
     def get_cat_ids(self, idx: int) -> list[int]:
+        self.full_init()
         return [self.labels[label] for label in self.samples[self.data_list[idx]].labels]
 
     def get_subset(self, indices: Sequence[int] | int) -> "CorpusDataset":
@@ -78,16 +97,16 @@ class CorpusDataset(BaseDataset):
 
 
 @TRANSFORMS.register_module()
-class LoadImageFromFile:
+class LoadImage:
     """Reads an image the way up that its labels lie."""
 
     def __init__(self, to_float32: bool = False) -> None:
         self.to_float32 = to_float32
 
     def __call__(self, results: dict[str, Any]) -> dict[str, Any]:
-        path, upright = results["img_path"], results.get("upright")
-        image = read_image(path) if upright is None else decode_image(path, upright=upright)
-        if upright is not None and image.shape[:2] != (results["height"], results["width"]):
+        path = results["img_path"]
+        image = decode_image(path, upright=results["upright"])
+        if image.shape[:2] != (results["height"], results["width"]):
             raise UserError(f"{path} is not of the size that was checked. Save it again.")
         results["img"] = image.astype(np.float32) if self.to_float32 else image
         results["img_shape"] = results["ori_shape"] = image.shape[:2]

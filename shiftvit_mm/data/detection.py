@@ -17,7 +17,7 @@ from .formats.coco_objects import coco_segmentation
 from .source import Location
 
 DATASET = "DetectionDataset"
-IMPORTS = (__name__, "shiftvit_mm.evaluation.coco_metric")
+IMPORTS = (__name__, "shiftvit_mm.data.object_masks", "shiftvit_mm.evaluation.coco_metric")
 STOCK_METRIC = "CocoMetric"
 _METRIC_OPTIONS = {"type", "_scope_", "ann_file", "metric", "classwise", "prefix"}
 
@@ -25,6 +25,9 @@ _METRIC_OPTIONS = {"type", "_scope_", "ann_file", "metric", "classwise", "prefix
 @DATASETS.register_module()
 class DetectionDataset(CorpusDataset):
     task = Task.DETECTION
+
+    def swap_label_loader(self, step: dict[str, Any]) -> None:
+        step["type"] = "shiftvit_mm.LoadObjects"
 
     def adopt(self, corpus: CocoCorpus, split: str, classes: list[str]) -> dict[str, Any]:
         return dict(category_ids=corpus.ids_for(split, classes))
@@ -38,7 +41,7 @@ class DetectionDataset(CorpusDataset):
                     bbox=[x, y, x + width, y + height],
                     bbox_label=self.labels[label],
                     ignore_flag=int(crowd),
-                    # mmdet ignores an object with an empty mask when it loads masks.
+                    # Loading masks ignores an object whose mask is empty.
                     mask=coco_segmentation(mask or []),
                 )
                 instances.append(instance)

@@ -14,7 +14,8 @@ from ..errors import UserError
 
 IMAGE_SUFFIXES = (".bmp", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp")
 MAX_PIXELS = 250_000_000
-_LITTER = {"__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "System Volume Information"}
+IMAGE_FOLDERS = {"images", "image", "imgs", "img", "img_dir", "jpegimages"}
+_LITTER = {"__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "work_dirs"}
 # A file that ends as its format must is whole, which spares decoding it.
 _ENDINGS = {"JPEG": b"\xff\xd9", "MPO": b"\xff\xd9", "PNG": b"IEND\xaeB`\x82"}
 

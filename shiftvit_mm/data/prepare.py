@@ -1,6 +1,5 @@
 """Fit a config to a dataset."""
 
-import os
 from collections.abc import Sequence
 from contextlib import suppress
 from copy import deepcopy
@@ -11,7 +10,6 @@ from types import ModuleType
 from typing import Any
 
 from mmengine import Config
-from mmengine.registry import DATASETS, DefaultScope
 
 from ..errors import UserError
 from ..tasks import Task
@@ -20,17 +18,14 @@ from .classes import check_stated, match_labels, palette_for
 from .config_edits import (
     add_imports,
     holder_of_dataset,
-    metrics_in,
-    replace_step,
     set_class_count,
-    steps_named,
-    type_of,
 )
 from .corpus import Corpus
+from .own_data import build_as_configured, build_dataset, own_source
 from .reading import expected, read_corpus, recognise
 from .report import make_report, summary_lines
 from .source import UNSPLIT, Source, split_named
-from .text import clean_name, read_lines, some
+from .text import clean_name, read_lines
 
 TASK_MODULES: dict[Task, ModuleType] = {
     Task.DETECTION: detection,
@@ -76,39 +71,30 @@ def prepare_data(
     notes: list[str] = []
     if folder is not None:
         source = source_in(Path(folder), task, notes, val_only=not training)[1]
-    elif own := _own_source(cfg, module, names, training):
+    elif own := own_source(cfg, module, names, training):
         source, names = own
     else:
-        return _as_configured(cfg, task, training, classes)
+        loaders = [name for name in names if (name != "test") == training]
+        return _as_configured(cfg, build_as_configured(cfg, loaders, classes))
     corpus = read_corpus(task, source)
     if needs_images and not corpus.has_images:
         raise UserError(f"{source.root} has annotations but no images. {expected(task)}")
     if held_out and not source.train:
         source, corpus = _without_trained_images(task, source, corpus, held_out)
 
-    for name in names:  # Loaders may be one object, which must not be edited twice.
+    for name in names:  # Loaders may share one dataset entry, which each must edit for itself.
         cfg[f"{name}_dataloader"] = deepcopy(cfg[f"{name}_dataloader"])
     holders = {name: holder_of_dataset(cfg[f"{name}_dataloader"]) for name in names}
     old = [holder["dataset"] for holder in holders.values()]
     classes = _model_classes(corpus, old, classes, is_own=folder is None)
     for name, holder in holders.items():
-        # Images without objects are a user's negatives. Only COCO's recipes leave them out.
-        kept = ["indices"] * (folder is None) + ["filter_cfg"] * (
-            folder is None or corpus.standard == "COCO"
-        )
         holder["dataset"] = dict(
             type=f"shiftvit_mm.{module.DATASET}",
             **_split_settings(source, name),
             **({} if classes == corpus.classes else dict(classes=classes)),
-            **{key: holder["dataset"][key] for key in kept if holder["dataset"].get(key)},
-            pipeline=_pipeline(holder["dataset"]),
+            **_kept_settings(holder["dataset"], corpus, is_own=folder is None),
         )
     datasets = {name: holder["dataset"] for name, holder in holders.items()}
-    for step in steps_named(
-        "LoadImageFromFile", [list(datasets.values()), cfg.get("tta_pipeline")]
-    ):
-        if step.get("color_type", "color") == "color":
-            replace_step(step, "LoadImageFromFile", keep=("to_float32",))
     notes += module.fit(cfg, corpus, datasets)
     set_class_count(cfg, len(classes))
     add_imports(cfg, *module.IMPORTS)
@@ -121,7 +107,7 @@ def prepare_data(
         task=task,
         classes=classes,
         palette=palette_for(corpus, classes),
-        train_size=len(_build(cfg, "train")) if training else 0,
+        train_size=len(build_dataset(cfg, "train")) if training else 0,
         summary="\n".join(summary_lines(report)),
         report=report,
         sample_images=[Path(val[index].path) for index in shown],
@@ -139,36 +125,6 @@ def source_in(
     if "test" in splits and splits["test"] not in source.locations.values():
         notes.append("The test split is not used, since there is a validation split.")
     return task, source
-
-
-def _own_source(
-    cfg: Config, module: ModuleType, names: list[str], training: bool
-) -> tuple[Source, list[str]] | None:
-    """Return the config's own data and the loaders that use it, if it means the same to us."""
-    datasets = {name: holder_of_dataset(cfg[f"{name}_dataloader"])["dataset"] for name in names}
-    main = datasets["train" if training else "test"]
-    if type_of(main) == module.DATASET:
-        source = Source.from_config(main["source"])
-        ours = [name for name in names if type_of(datasets[name]) == module.DATASET]
-        return replace(source, val_only=not training), ours
-    locations = {
-        name: module.stock_location(dataset)
-        for name, dataset in datasets.items()
-        if not dataset.get("backend_args") and _scores_plainly(cfg, module, name)
-    }
-    train, val = locations.get("train"), locations.get("val" if training else "test")
-    if not val or (training and not train):
-        return None
-    if train and not training and not Path(train.images).is_dir():
-        train = None
-    root = Path(main.get("data_root") or os.path.commonpath([val.images, (train or val).images]))
-    used = [name for name in names if locations.get(name) == (train if name == "train" else val)]
-    return Source(str(root.absolute()), train, val, val_only=not training), used
-
-
-def _scores_plainly(cfg: Config, module: ModuleType, name: str) -> bool:
-    metrics = metrics_in(cfg.get(f"{name}_evaluator"))
-    return all(type_of(m) == module.STOCK_METRIC and module.can_replace(m) for m in metrics)
 
 
 def _without_trained_images(
@@ -190,8 +146,12 @@ def _split_settings(source: Source, loader: str) -> dict[str, Any]:
     return dict(source=replace(source, val_only=False).to_config(), split="train")
 
 
-def _pipeline(dataset: dict[str, Any]) -> list[Any]:
-    return _pipeline(dataset["datasets"][0]) if "datasets" in dataset else dataset["pipeline"]
+def _kept_settings(dataset: dict[str, Any], corpus: Corpus, *, is_own: bool) -> dict[str, Any]:
+    if "datasets" in dataset:
+        return _kept_settings(dataset["datasets"][0], corpus, is_own=is_own)
+    # Images without objects are a user's negatives. Only COCO's recipes leave them out.
+    keeps = dict(indices=is_own, filter_cfg=is_own or corpus.standard == "COCO", pipeline=True)
+    return {key: dataset[key] for key, keep in keeps.items() if keep and dataset.get(key)}
 
 
 def _model_classes(
@@ -210,33 +170,9 @@ def _model_classes(
     return classes
 
 
-def _build(cfg: Config, loader: str) -> Any:
-    with DefaultScope.overwrite_default_scope(cfg.default_scope):
-        return DATASETS.build(deepcopy(cfg[f"{loader}_dataloader"]["dataset"]))
-
-
-def _as_configured(
-    cfg: Config, task: Task, training: bool, given: Sequence[str] | None
-) -> PreparedData:
-    """Leave alone a dataset with a class or settings of its own, and only see that it loads."""
-    try:
-        datasets = {
-            name: _build(cfg, name)
-            for name in ("train", "val")
-            if training and cfg.get(f"{name}_dataloader")
-        } or {"test": _build(cfg, "test")}
-    except FileNotFoundError as error:
-        raise UserError(
-            f"The config's dataset is missing: {error}. Put it there, or pass --data DIR. "
-            f"{expected(task)}"
-        ) from error
-    first, last = next(iter(datasets.values())), list(datasets.values())[-1]
-    classes = list(first.metainfo.get("classes") or [])
-    if given and classes and list(given) != classes:
-        raise UserError(
-            f"The checkpoint's classes ({some(list(given))}) are not the dataset's "
-            f"({some(classes)}) in the same order. Pass --data DIR to match them by name."
-        )
+def _as_configured(cfg: Config, datasets: dict[str, Any]) -> PreparedData:
+    task, last = Task.of(cfg), list(datasets.values())[-1]
+    classes = list(last.metainfo.get("classes") or [])
     if classes:
         set_class_count(cfg, len(classes))
     paths = (last.get_data_info(i).get("img_path") for i in range(min(len(last), _SAMPLE_IMAGES)))

@@ -67,16 +67,20 @@ def expected(task: Task | None) -> str:
     return f"Expected for{layouts}\n{DEMO_HINT}"
 
 
+def missing_data(task: Task, path: str) -> UserError:
+    return UserError(
+        f"The config's dataset is missing: there is no {path}. Put it there, or pass --data DIR. "
+        f"{expected(task)}"
+    )
+
+
 def read_corpus(task: Task, source: Source) -> Corpus:
     """Read a dataset afresh, and keep it for the loaders and metrics that are built next."""
     _latest.clear()
     for location in source.needed.values():
         for path in filter(None, (location.labels, location.images, location.listing)):
             if not Path(path).exists():
-                raise UserError(
-                    f"The config's dataset is missing: there is no {path}. Put it there, or pass "
-                    f"--data DIR. {expected(task)}"
-                )
+                raise missing_data(task, path)
     # Millions of small objects are made and none is garbage: collecting would double the time.
     was_collecting = gc.isenabled()
     gc.disable()

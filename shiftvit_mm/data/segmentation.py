@@ -8,7 +8,7 @@ from mmengine import Config
 
 from ..registry import DATASETS, TRANSFORMS
 from ..tasks import Task
-from .config_edits import metrics_in, path_in, replace_step, steps_named, type_of
+from .config_edits import metrics_in, path_in, type_of
 from .corpus import Sample
 from .dataset import CorpusDataset
 from .formats.mask_folders import MaskCorpus
@@ -24,6 +24,10 @@ _METRIC_OPTIONS = ("iou_metrics", "beta", "nan_to_num", "output_dir", "prefix")
 @DATASETS.register_module()
 class SegmentationDataset(CorpusDataset):
     task = Task.SEGMENTATION
+
+    def swap_label_loader(self, step: dict[str, Any]) -> None:
+        step.clear()
+        step["type"] = "shiftvit_mm.LoadMask"
 
     def adopt(self, corpus: MaskCorpus, split: str, classes: list[str]) -> dict[str, Any]:
         matched = {old: new for old, new in enumerate(self.labels) if new >= 0}
@@ -42,7 +46,7 @@ class SegmentationDataset(CorpusDataset):
 
 
 @TRANSFORMS.register_module()
-class LoadAnnotations:
+class LoadMask:
     """Reads a mask of any kind as one label for each pixel."""
 
     def __call__(self, results: dict[str, Any]) -> dict[str, Any]:
@@ -67,11 +71,6 @@ def can_replace(metric: Mapping[str, Any]) -> bool:
 
 
 def fit(cfg: Config, corpus: MaskCorpus, datasets: dict[str, dict[str, Any]]) -> list[str]:
-    pipelines = [cfg[f"{name}_dataloader"] for name in datasets]
-    if "test" in datasets:
-        pipelines.append(cfg.get("tta_pipeline"))
-    for step in steps_named("LoadAnnotations", pipelines):
-        replace_step(step, "LoadAnnotations")
     for name in datasets.keys() - {"train"}:
         metrics = metrics_in(cfg.get(f"{name}_evaluator"))
         stock = next((metric for metric in metrics if type_of(metric) == STOCK_METRIC), {})

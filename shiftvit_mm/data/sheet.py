@@ -34,7 +34,7 @@ def draw_sheet(task: Task, corpus: Corpus, path: Path) -> None:
         picks = np.unique(np.linspace(0, len(split) - 1, len(axes_of_split)).astype(int))
         for axes, sample in zip(axes_of_split, map(split.__getitem__, picks), strict=False):
             _show(axes, sample, decode_image(sample.path, upright=sample.upright)[..., ::-1])
-            axes.set_title(printable(f"{name}: {Path(sample.path).name[:36]}"), parse_math=False)
+            axes.set_title(printable(f"{name}: {Path(sample.path).name[:28]}"), parse_math=False)
             axes.set_autoscale_on(False)
             _DRAW_LABELS[task](axes, sample, corpus, colours)
     try:

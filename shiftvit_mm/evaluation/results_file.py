@@ -13,7 +13,7 @@ from mmengine.logging import MMLogger
 from ..data.corpus import Sample
 from ..data.formats.coco import CocoCorpus
 from ..data.formats.coco_files import as_id
-from ..data.formats.coco_objects import Rle, outline_of, read_rle
+from ..data.formats.coco_objects import Rle, as_rle, outline_of, read_rle
 from ..data.formats.image_index import shared_tail
 from ..data.images import StrPath
 from ..data.text import clean_name, path_parts, read_json, some
@@ -147,5 +147,4 @@ def _mask(entry: dict[str, Any], sample: Sample) -> Rle:
     polygons = [part for part in outline if len(part) >= 6]
     if polygons:
         outline_of([value for part in polygons for value in part], sample.width, sample.height)
-    empty = dict(size=[sample.height, sample.width], counts=[sample.height * sample.width])
-    return rle.merge([empty, *(rle.fr_poly(p, sample.height, sample.width) for p in polygons)])
+    return as_rle(polygons, sample.width, sample.height)

@@ -64,6 +64,18 @@ def test_a_folder_that_can_be_read_two_ways_is_refused(tmp_path):
         check_data(tmp_path)
 
 
+def test_a_class_spelt_differently_in_validation_is_refused(tmp_path):
+    write_classes(tmp_path, ["train/ant", "train/bee", "val/Ant", "val/bee"])
+    with pytest.raises(UserError, match="'ant' for training and 'Ant' for validation"):
+        check_data(tmp_path)
+
+
+def test_a_yolo_export_is_not_taken_for_one_class(tmp_path):
+    write_classes(tmp_path, ["train/images", "valid/images"])
+    with pytest.raises(UserError, match="No labelled images were recognised"):
+        check_data(tmp_path)
+
+
 def test_a_part_of_imagenet_keeps_its_classes_in_both_layouts(tmp_path):
     write_classes(tmp_path / "folders", ["n01443537", "n15075141"])
     (tmp_path / "lists").mkdir()

@@ -270,6 +270,16 @@ def test_a_missing_image_is_not_replaced_by_its_namesake_in_another_split(tmp_pa
     assert run.count("dropped", "missing") == 1
 
 
+def test_namesakes_are_settled_by_an_images_folder_or_refused(tmp_path):
+    (tmp_path / "result.json").write_text(json.dumps(cats_and_dogs()))
+    for name in (f"{folder}/{number}.jpg" for folder in ("drawn", "photos") for number in "123"):
+        save_image(tmp_path / name)
+    with pytest.raises(UserError, match=r"could be drawn/1\.jpg or photos/1\.jpg"):
+        check_data(tmp_path)
+    (tmp_path / "photos").rename(tmp_path / "images")
+    assert check_data(tmp_path)["held_out"][0].startswith("images/")
+
+
 def test_the_annotated_size_decides_the_exif_rotation(tmp_path):
     pixels = np.zeros((HEIGHT, WIDTH, 3), np.uint8)
     pixels[:16, :16] = 255

@@ -97,6 +97,13 @@ def test_an_unknown_label_or_colour_is_refused_with_its_file(tmp_path, mask, cul
         run_on(tmp_path, [stripes(0), mask], NAMES)
 
 
+def test_255_that_may_be_a_class_is_reported_or_refused(tmp_path):
+    mixed = run_on(tmp_path / "mixed", [stripes(0, 1), stripes(0, 255)])
+    assert mixed.count("noted", "only 0 and 255") == 2
+    with pytest.raises(UserError, match="no class but 'ground'"):
+        run_on(tmp_path / "empty", [stripes(0, 255)], NAMES)
+
+
 def test_smoothed_and_jpeg_masks_are_refused(tmp_path):
     ramp = np.arange(32 * 48).reshape(32, 48).astype(np.uint8)
     with pytest.raises(UserError, match="256 different values"):

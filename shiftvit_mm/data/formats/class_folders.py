@@ -24,7 +24,11 @@ Entry = tuple[str, Key]
 def find(root: Path) -> dict[str, Location]:
     folders = subfolders(root)
     splits = by_split(folders)
-    found = {split: Location(str(path)) for split, path in splits.items() if _class_folders(path)}
+    counts = {split: len(_class_folders(path)) for split, path in splits.items()}
+    has_classes = max(counts.values(), default=0) > 1
+    found = {
+        split: Location(str(splits[split])) for split in splits if has_classes and counts[split]
+    }
     for split, path in by_split(sorted(root.glob("meta/*.txt"))).items():
         if split != "test" or _LIST_LINE.fullmatch(next(iter(read_lines(path)), "")):
             found[split] = Location(str(splits.get(split, root)), str(path))

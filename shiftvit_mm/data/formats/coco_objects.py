@@ -31,6 +31,14 @@ def coco_segmentation(mask: list[bytes] | Rle) -> list[list[float]] | Rle:
     return mask if isinstance(mask, dict) else [array("d", part).tolist() for part in mask]
 
 
+def as_rle(outline: list[list[float]] | Rle, width: int, height: int) -> Rle:
+    """Draw checked polygons, of which there may be none."""
+    if isinstance(outline, dict):
+        return outline
+    parts = [rle.fr_poly(polygon, height, width) for polygon in outline]
+    return rle.merge(parts or [dict(size=[height, width], counts=[height * width])])
+
+
 def read_rle(entry: Rle, width: int, height: int) -> Rle:
     """Return either form of RLE compressed. Raise `ValueError` unless it covers the image."""
     counts = entry["counts"]
@@ -66,7 +74,8 @@ class ObjectReader:
         area = annotation.get("area")
         if not isinstance(area, int | float) or not 0 < area < inf:
             self._findings.add("repaired", "objects without an area", self._path)
-            area = self._area(mask) or box[2] * box[3]
+            drawn = as_rle(coco_segmentation(mask or []), self._width, self._height)
+            area = rle.area(drawn) or box[2] * box[3]
         crowd = annotation.get("iscrowd") in (1, "1") or annotation.get("ignore") in (1, "1")
         return CocoObject(label, box, crowd, area, mask)
 
@@ -115,12 +124,6 @@ class ObjectReader:
         if not polygons:
             return None, None
         return polygons, outline_of(points, self._width, self._height)
-
-    def _area(self, mask: Mask) -> int:
-        if isinstance(mask, list):
-            parts = [rle.fr_poly(array("d", part), self._height, self._width) for part in mask]
-            mask = rle.merge(parts)
-        return rle.area(mask) if mask else 0
 
 
 def _disagree(box: Box, outline: Box) -> bool:

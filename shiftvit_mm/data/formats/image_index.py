@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ...errors import UserError
-from ..images import image_names
+from ..images import IMAGE_FOLDERS, image_names
 from ..source import split_in
 from ..text import on_disk, path_parts
 
@@ -70,10 +70,18 @@ class ImageIndex:
         return {parent: affinity(parent) for parent in self._parents}
 
     def _best(self, parts: list[str], candidates: list[str], affinity: dict[str, int]) -> str:
-        def rank(name: str) -> tuple[int, int, bool, bool]:
+        def rank(name: str) -> tuple[int, ...]:
             own = path_parts(name)
             depth = shared_tail(parts, own)
-            return depth, affinity[name.rpartition("/")[0]], own[-1] == parts[-1], depth == len(own)
+            is_in_images = any(part.lower() in IMAGE_FOLDERS for part in own)
+            is_exact = own[-1] == parts[-1]
+            return (
+                depth,
+                affinity[name.rpartition("/")[0]],
+                is_exact,
+                depth == len(own),
+                is_in_images,
+            )
 
         best, second = sorted(candidates, key=rank, reverse=True)[:2]
         if rank(best) == rank(second):

@@ -10,7 +10,7 @@ from ..checks import check_images, is_upright, map_files
 from ..classes import ClassList, find_class_list
 from ..corpus import Corpus, Part, Sample
 from ..findings import Findings
-from ..images import has_images, image_names
+from ..images import IMAGE_FOLDERS, has_images, image_names
 from ..source import UNSPLIT, Location, Source, by_split, subfolders
 from ..text import clean_name, path_parts, read_lines
 from .mask_values import (
@@ -23,7 +23,6 @@ from .mask_values import (
     scan_mask,
 )
 
-_IMAGE_FOLDERS = {"images", "image", "imgs", "img", "img_dir", "jpegimages"}
 _MASK_FOLDERS = {
     *("masks", "mask", "labels", "label", "annotations", "annotation"),
     *("ann_dir", "segmentationclass"),
@@ -51,7 +50,7 @@ def find(root: Path) -> dict[str, Location]:
 def _pair_in(folder: Path) -> tuple[Path, Path] | None:
     images, masks = (
         [path for path in subfolders(folder) if path.name.lower() in names and has_images(path)]
-        for names in (_IMAGE_FOLDERS, _MASK_FOLDERS)
+        for names in (IMAGE_FOLDERS, _MASK_FOLDERS)
     )
     if not images or not masks:
         return None
@@ -93,6 +92,11 @@ def read(source: Source) -> MaskCorpus:
     corpus.fill(
         source, {s: _read_part(scans[s], classes.coding, findings[s]) for s in source.needed}
     )
+    if not any(label for split in corpus.splits.values() for label in split.label_counts):
+        raise UserError(
+            f"The masks, such as {all_scans[0].path}, show no class but {classes.names[0]!r}, so "
+            "any score would be empty. If 255 is a class, write it as `255 name` in classes.txt."
+        )
     return corpus
 
 
@@ -166,6 +170,8 @@ def _read_part(scans: dict[str, MaskScan], coding: MaskCoding, findings: Finding
         scans.items(), check_images(list(scans), findings), strict=True
     ):
         labels = coding.labels_in(scan)
+        if scan.codes == [0, IGNORED] and labels == (0,) and not scan.colours:
+            findings.add("noted", "masks of only 0 and 255, where 255 is unlabelled", scan.path)
         if header and (upright := is_upright(header, scan.size, path, findings)) is not None:
             samples.append(Sample(path, *scan.size, upright, labels, scan.path))
     return Part(samples, findings)
