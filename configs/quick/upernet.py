@@ -26,6 +26,7 @@ train_dataloader = dict(batch_size=8, dataset=dict(pipeline=train_pipeline))
 val_dataloader = dict(dataset=dict(pipeline=test_pipeline))
 test_dataloader = val_dataloader
 
+mixed_precision = "native"
 auto_scale_lr = dict(base_batch_size=8)
 optim_wrapper = dict(optimizer=dict(lr=2e-3, weight_decay=0.05))
 train_cfg = dict(max_iters=2200, val_interval=550)
