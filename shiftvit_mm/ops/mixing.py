@@ -36,7 +36,7 @@ class _SparseMix(torch.autograd.Function):
         return sums.view(outer, len(matrix), inner, channels)
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[None, Tensor]:  # type: ignore[override]
+    def backward(ctx: Any, grad: Tensor) -> tuple[None, Tensor]:
         return None, mix_axis(_transposed(ctx.matrix), grad)
 
 

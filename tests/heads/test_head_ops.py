@@ -158,3 +158,10 @@ def test_soft_masks_and_boxes_without_width_paste_as_in_mmdet(box):
     expected = torch.zeros(12, 10)
     expected[place] = region[0] * 255
     assert (paste_bitmaps(masks, boxes, (12, 10), -1)[0] - expected).abs().max() < 1.001
+
+
+def test_encoding_needs_no_bitmap_of_the_photo():
+    side = 60_000  # Its bitmap would take 3.6 GB.
+    box = torch.tensor([[59_990.0, 100, 60_000, 120]])
+    (encoded,) = paste_rles(torch.ones(1, 28, 28), box, (side, side), 0.5)
+    assert coco_mask.toBbox(encoded).tolist() == [59_990, 100, 10, 20]

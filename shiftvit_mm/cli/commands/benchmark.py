@@ -1,29 +1,42 @@
-"""Time the backbones beside their peers.
+"""Time backbones or whole models beside their peers, or one config on its data.
 
 Each model runs in a process of its own, and the processes take turns. The table is printed, and
 saved with the same figures as JSON and as a plot.
 
 Example:
   shiftvit-mm benchmark --shapes 2x512x512 --train
+  shiftvit-mm benchmark --whole mask_rcnn upernet
+  shiftvit-mm benchmark --config quick/upernet --data my_data
 """
 
 import argparse
+import inspect
 import time
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from ...errors import UserError
+from ..options import add_cfg_options, add_data
+
+_OPTIONS = (
+    *("archs", "shapes", "dtypes", "models", "train", "compile", "rounds", "warmups", "device"),
+    *("whole", "config", "data", "checkpoint", "cfg_options"),
+)
+_ARGUMENT_NAMES = {"compile": "compile_peers", "whole": "families"}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--archs", nargs="+", default=["tiny"], metavar="ARCH", help="ShiftViT's presets")
-    add("--shapes", nargs="+", default=["8x224x224", "1x800x1344"], metavar="NxHxW")
-    add("--dtypes", nargs="+", default=["fp32", "bf16"], metavar="DTYPE", help="fp32, bf16")
+    add("--archs", nargs="+", metavar="ARCH", help="ShiftViT's presets (default: tiny)")
+    add("--shapes", nargs="+", metavar="NxHxW", help="(backbones' default: 8x224x224 1x800x1344)")
+    add("--dtypes", nargs="+", metavar="DTYPE", help="fp32, bf16 (default: both; --whole: fp32)")
     add(
         "--models",
         nargs="+",
         metavar="MODEL",
-        help="shiftvit, baseline, swin, mmdet-swin, timm-swin, timm-convnext (default: all)",
+        help="shiftvit, baseline, swin, mmdet-swin, timm-swin, timm-convnext; "
+        "with --whole: shift_t, swin_t, stock (default: all)",
     )
     add("--train", action="store_true", help="time the forward and the backward pass")
     add("--compile", action="store_true", help="add each peer under torch.compile (minutes each)")
@@ -31,25 +44,42 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--warmups", type=int, default=1, help="untimed runs before those")
     add("--device", help="cpu or cuda (default: cuda where there is one)")
     add("--out", type=Path, metavar="DIR", help="for the results (default: new, in work_dirs/)")
+    add(
+        "--whole",
+        nargs="+",
+        metavar="NAME",
+        help="time whole models, optimizer included: mask_rcnn, cascade, upernet, classifier",
+    )
+    add("--config", help="split this config's training and evaluation by part, loading included")
+    add_data(parser)
+    add("--checkpoint", help="with --config: weights to use in place of random ones")
+    add_cfg_options(parser)
 
 
 def run(args: argparse.Namespace) -> None:
-    from ...apis.benchmark.backbones import benchmark_backbones
-
     out = args.out or Path("work_dirs", time.strftime("benchmark-%Y%m%d-%H%M%S"))
     if out.is_file() or (out / "benchmark.json").exists():
         raise UserError(f"{out} is a file or already holds a benchmark. Pass another --out.")
-    report = benchmark_backbones(
-        archs=args.archs,
-        shapes=args.shapes,
-        dtypes=args.dtypes,
-        models=args.models,
-        train=args.train,
-        compile_peers=args.compile,
-        rounds=args.rounds,
-        warmups=args.warmups,
-        device=args.device,
-    )
+    subject, benchmark = _choose(args)
+    given = {}
+    for option in _OPTIONS:
+        name, value = _ARGUMENT_NAMES.get(option, option), getattr(args, option)
+        if value is None or value is False:
+            continue
+        if name not in inspect.signature(benchmark).parameters:
+            raise UserError(f"--{option.replace('_', '-')} does not apply to {subject}.")
+        given[name] = value
+    report = benchmark(**given)
     print(report.table())
     report.write(out)
     print(f"Results are in {out}")
+
+
+def _choose(args: argparse.Namespace) -> tuple[str, Callable[..., Any]]:
+    from ...apis.benchmark import backbones, on_data, whole_models
+
+    if args.config:
+        return "--config", on_data.benchmark_on_data
+    if args.whole:
+        return "--whole", whole_models.benchmark_whole_models
+    return "backbones. Give --config", backbones.benchmark_backbones

@@ -39,8 +39,8 @@ def _regions(
     corners = boxes.nan_to_num()
     limits = boxes.new_tensor([size[1], size[0]] * 2)
     outer = torch.cat([corners[:, :2].floor() - 1, corners[:, 2:].ceil() + 1], dim=1)
-    outer = outer.clamp(min=0).minimum(limits).long().tolist()
-    for mask, box, (left, top, right, bottom) in zip(masks, corners.tolist(), outer, strict=True):
+    spans = outer.clamp(min=0).minimum(limits).long().tolist()
+    for mask, box, (left, top, right, bottom) in zip(masks, corners.tolist(), spans, strict=True):
         across = _resampling(range(left, right), box[0], box[2], mask.shape[1], mask.device)
         down = _resampling(range(top, bottom), box[1], box[3], mask.shape[0], mask.device)
         yield left, top, across @ (down @ mask).T

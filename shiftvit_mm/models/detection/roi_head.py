@@ -16,7 +16,7 @@ from .mask_head import FCNMaskHead
 from .mask_pasting import MASK_FORMATS
 
 # A mask head and the extractor that feeds it.
-_Stage = tuple[nn.Module, FCNMaskHead]
+_Stage = tuple[stock.BaseRoIExtractor, FCNMaskHead]
 
 
 def use_rle_masks(model: nn.Module) -> None:
@@ -90,7 +90,7 @@ def _logits(
     stage: _Stage, x: Sequence[Tensor], boxes: list[Tensor], labels: list[Tensor]
 ) -> Tensor:
     extractor, head = stage
-    features = extractor(x[: len(extractor.featmap_strides)], bbox2roi(boxes))
+    features = extractor(x[: extractor.num_inputs], bbox2roi(boxes))
     return head.labelled_logits(features, torch.cat(labels))
 
 

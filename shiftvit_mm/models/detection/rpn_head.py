@@ -61,7 +61,7 @@ class RPNHead(stock.RPNHead):
         anchors, valid = self.get_anchors([level.shape[2:] for level in x], metas, x[0].device)
         *targets, count = self.get_targets(anchors, valid, truths, metas, ignored)
         losses = [
-            self._level_loss(*level, count) for level in zip(x, anchors[0], *targets, strict=True)
+            self._level_loss(count, *level) for level in zip(x, anchors[0], *targets, strict=True)
         ]
         return dict(
             loss_rpn_cls=[loss for loss, _ in losses], loss_rpn_bbox=[loss for _, loss in losses]
@@ -69,13 +69,13 @@ class RPNHead(stock.RPNHead):
 
     def _level_loss(
         self,
+        count: int,
         x: Tensor,
         anchors: Tensor,
         labels: Tensor,
         weights: Tensor,
         boxes: Tensor,
         box_weights: Tensor,
-        count: int,
     ) -> tuple[Tensor, Tensor]:
         image, anchor = weights.nonzero(as_tuple=True)
         patches = _patches(to_nhwc(x), image, anchor // self.num_base_priors)
