@@ -74,7 +74,7 @@ class Pyramid(Backbone):
         if not -1 <= frozen_stages <= len(depths):
             raise UserError(f"frozen_stages is {frozen_stages}. Give -1 (none) to {len(depths)}.")
         self.depths = tuple(depths)
-        self.out_indices = _resolve_indices(out_indices, len(depths))
+        self.out_indices = resolve_indices(out_indices, len(depths))
         self.frozen_stages = frozen_stages
         self.norm_eval = norm_eval
         self.in_channels = in_channels
@@ -93,7 +93,7 @@ class Pyramid(Backbone):
             self.layers.append(self.stage_type(blocks, downsample, with_cp))
         for stage in self.out_indices:
             self.add_module(f"norm{stage}", build_norm(norm_cfg, self.widths[stage]))
-        self.apply(_initialise)
+        self.apply(initialise)
         self.train()
 
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:
@@ -163,7 +163,7 @@ class Pyramid(Backbone):
         return bool(_OUTPUT_NORM.match(name))
 
 
-def _initialise(module: nn.Module) -> None:
+def initialise(module: nn.Module) -> None:
     if isinstance(module, nn.Linear | nn.Conv2d):
         nn.init.trunc_normal_(module.weight, std=0.02)
         if module.bias is not None:
@@ -179,7 +179,7 @@ def _check_sizes(embed_dims: int, depths: Sequence[int], in_channels: int, patch
         )
 
 
-def _resolve_indices(out_indices: int | Sequence[int], stages: int) -> tuple[int, ...]:
+def resolve_indices(out_indices: int | Sequence[int], stages: int) -> tuple[int, ...]:
     given = [out_indices] if isinstance(out_indices, int) else list(out_indices)
     indices = [index + stages if index < 0 else index for index in given]
     if not indices or indices != sorted(set(indices) & set(range(stages))):

@@ -16,7 +16,7 @@ from ..registry import MODELS
 from . import vit_layouts
 from .backbone import Backbone, Config, Tensors, resolve_arch
 from .layers import apply_strided, build_norm
-from .pyramid import _initialise, _resolve_indices
+from .pyramid import initialise, resolve_indices
 from .removable_attention import fit_attention_tensors, prune_attention
 from .vit_block import VitBlock, norm_tokens
 
@@ -67,7 +67,7 @@ class VisionTransformer(Backbone):
             raise UserError(f"frozen_stages is {frozen_stages}. Give -1 (none) to {depth}.")
         self.in_channels, self.patch_size, self.out_type = in_channels, patch_size, out_type
         self.frozen_stages, self.with_cp, self.norm_eval = frozen_stages, with_cp, norm_eval
-        self.out_indices = _resolve_indices(out_indices, depth)
+        self.out_indices = resolve_indices(out_indices, depth)
         self.out_channels = [width] * len(self.out_indices)
         self.grid_side = -(-img_size // patch_size)
 
@@ -83,7 +83,7 @@ class VisionTransformer(Backbone):
         ]
         self.blocks = nn.ModuleList(blocks)
         self.norm = build_norm(norm, width)
-        self.apply(_initialise)
+        self.apply(initialise)
 
         prune_attention(self, removed_attention, diluted_attention)
         if out_type == "cls_token":

@@ -21,9 +21,9 @@ def pad_to_multiple(x: Tensor, multiple: int) -> Tensor:
 
 def shift(x: Tensor, group: int, pixels: int) -> Tensor:
     """Move four groups of channels left, right, up and down. Zeros fill the border."""
-    left, right, up, down, rest = x.split([group] * 4 + [x.shape[-1] - 4 * group], dim=-1)
     if not pixels:
         return x
+    left, right, up, down, rest = x.split([group] * 4 + [x.shape[-1] - 4 * group], dim=-1)
     moved = (
         F.pad(left, (0, 0, 0, pixels))[:, :, pixels:],
         F.pad(right, (0, 0, pixels, 0))[:, :, :-pixels],

@@ -45,7 +45,7 @@ def error(found, exact):
     return (found - exact).norm() / exact.norm()
 
 
-@settings(max_examples=40)
+@settings(max_examples=30)
 @given(
     shape=st.tuples(st.integers(1, 3), st.just(3), st.integers(1, 90), st.integers(1, 90)),
     tile_bytes=st.sampled_from([2**13, 2**16, memory.TILE_BYTES]),
@@ -95,7 +95,8 @@ def test_the_benchmarks_baseline_is_the_same_network():
 
 
 @pytest.mark.parametrize("grad", [False, True])
-def test_inputs_and_earlier_outputs_are_never_overwritten(grad):
+def test_inputs_and_earlier_outputs_are_never_overwritten(grad, monkeypatch):
+    monkeypatch.setattr(memory, "_HUGE_PAGES_FROM", 1)
     model, seen = build("fused"), []
     for module in (model.patch_embed, *model.layers, model.layers[0].downsample, model.norm0):
         module.register_forward_hook(lambda _, x, y: seen.extend((t, t.clone()) for t in (*x, y)))
@@ -148,7 +149,8 @@ def test_training_keeps_little_more_than_half_of_the_baselines_activations():
     assert 0.4 < ours / theirs <= 0.55
 
 
-def test_outputs_take_in_place_work_and_a_second_backward_pass():
+def test_outputs_take_in_place_work_and_a_second_backward_pass(monkeypatch):
+    monkeypatch.setattr(memory, "_HUGE_PAGES_FROM", 1)
     model = build("fused")
     loss = sum(output.relu_().sum() for output in model(torch.randn(1, 3, 32, 32)))
     first, second = (

@@ -28,7 +28,7 @@ class MatrixProduct:
     """One large product into existing memory, by the fastest operator: the machine's ceiling."""
 
     def __init__(self, device: torch.device, dtype: torch.dtype) -> None:
-        rows, width = (8192, 768) if device.type == "cpu" else (16384, 8192)
+        rows, width = (4096, 768) if device.type == "cpu" else (16384, 8192)
         self.x, self.weight, self.out = (
             torch.randn(count, width, device=device, dtype=dtype) for count in (rows, width, rows)
         )
@@ -38,7 +38,7 @@ class MatrixProduct:
 
     def time(self) -> float:
         """The best of a few, since a ceiling should not include anyone's bad luck."""
-        return min(time_once(self._multiply) for _ in range(3))
+        return min(time_once(self._multiply) for _ in range(10))
 
     def _multiply(self) -> None:
         if self.x.is_cpu:

@@ -1,6 +1,7 @@
 """Allocation and tiling. A page fault costs more than the arithmetic that fills the page."""
 
 import math
+import weakref
 from collections.abc import Iterator, Sequence
 from functools import cache
 
@@ -12,6 +13,11 @@ from torch import Tensor
 TILE_BYTES = 2**23
 _HUGE_PAGES_FROM = 2**22
 _CACHE_LINE = 64
+_MOST_IDLE_BYTES = 2**30
+
+# Large blocks that no tensor uses any more, oldest first. Any thread may release one at any time,
+# so this is changed only by single, atomic dict operations.
+_idle: dict[int, np.ndarray] = {}
 
 
 @cache
@@ -24,14 +30,33 @@ def _keep_freed_tiles() -> None:
 
 
 def empty(shape: Sequence[int], dtype: torch.dtype) -> Tensor:
-    """Like `torch.empty`, but large tensors come from NumPy, which asks Linux for huge pages."""
+    """Like `torch.empty`, but large blocks are reused, and NumPy asks Linux for huge pages."""
     _keep_freed_tiles()
     size = math.prod(shape) * dtype.itemsize
     if size < _HUGE_PAGES_FROM:
         return torch.empty(shape, dtype=dtype, device="cpu")
-    block = np.empty(size + _CACHE_LINE, np.uint8)
+    block = _take(size + _CACHE_LINE)
     start = -block.ctypes.data % _CACHE_LINE
-    return torch.from_numpy(block[start : start + size].reshape(*shape[:-1], -1)).view(dtype)
+    lease = block[start : start + size].reshape(*shape[:-1], -1)
+    # torch holds `lease` for as long as any view of the tensor's storage lives.
+    weakref.finalize(lease, _release, block)
+    return torch.from_numpy(lease).view(dtype)
+
+
+def _take(size: int) -> np.ndarray:
+    for key, block in sorted(_idle.copy().items(), key=lambda item: item[1].size):
+        if size <= block.size < 2 * size and _idle.pop(key, None) is not None:
+            return block
+    return np.empty(size, np.uint8)
+
+
+def _release(block: np.ndarray) -> None:
+    _idle[id(block)] = block
+    kept = 0
+    for key, idle in reversed(_idle.copy().items()):
+        kept += idle.size
+        if kept > _MOST_IDLE_BYTES:
+            _idle.pop(key, None)
 
 
 def spans(count: int, bytes_each: int) -> Iterator[slice]:

@@ -12,7 +12,7 @@ from . import memory
 
 # torch's channels-last kernel subtracts raw moments. Past this mean, in standard deviations, the
 # difference has lost digits.
-_LARGEST_SAFE_MEAN = 1.0
+_LARGEST_SAFE_MEAN = 0.5
 
 
 class Tile(NamedTuple):
@@ -60,14 +60,23 @@ def _norm_whole_images(
     def group_norm(maps: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         count, height, columns, channels = maps.shape
         return torch.native_group_norm(
-            maps.permute(0, 3, 1, 2), weight, bias, count, channels, height * columns, 1, eps
+            _as_nchw(maps), weight, bias, count, channels, height * columns, 1, eps
         )
 
     normed, mean, inverse_std = group_norm(x)
-    if torch.linalg.vector_norm(mean * inverse_std, math.inf).item() > _LARGEST_SAFE_MEAN:
+    if _is_off_centre(mean, inverse_std):
         normed, remainder, inverse_std = group_norm(x - mean.view(-1, 1, 1, 1))
         normed, mean = normed.to(x.dtype), mean + remainder
     return normed.permute(0, 2, 3, 1), mean, inverse_std
+
+
+def _is_off_centre(mean: Tensor, inverse_std: Tensor) -> bool:
+    return torch.linalg.vector_norm(mean * inverse_std, math.inf).item() > _LARGEST_SAFE_MEAN
+
+
+def _as_nchw(x: Tensor) -> Tensor:
+    # The kernels read the layout off the strides, which are arbitrary for sides of one pixel.
+    return x.view(-1).view(x.shape).permute(0, 3, 1, 2)
 
 
 def _moments(image: Tensor) -> tuple[Tensor, Tensor]:
@@ -85,9 +94,11 @@ def norm_backward(
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The gradients of the input, the weight and the bias."""
     count, height, columns, channels = x.shape
+    if _is_off_centre(mean, inverse_std):
+        grad, x, mean = widen(grad), x - mean.view(-1, 1, 1, 1), torch.zeros_like(mean)
     grad_x, grad_weight, grad_bias = torch.ops.aten.native_group_norm_backward.default(
-        grad.permute(0, 3, 1, 2),
-        x.permute(0, 3, 1, 2),
+        _as_nchw(grad),
+        _as_nchw(x),
         mean,
         inverse_std,
         widen(weight),
