@@ -1,0 +1,3 @@
+_base_ = "../shift_t_imagenet.py"
+
+model = dict(backbone=dict(shift_pixels=2))

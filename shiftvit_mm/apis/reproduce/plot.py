@@ -1,0 +1,62 @@
+"""Accuracy against speed. Trials never share axes with reproductions and published figures."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from matplotlib.figure import Figure
+
+from .request import Request
+from .results import Line
+
+_MARKERS = "osD^"
+_COLOURS = 10
+
+
+class _Point(NamedTuple):
+    model: str
+    speed: float
+    score: float
+    is_published: bool
+
+
+def plot(request: Request, lines: Sequence[Line]) -> Figure:
+    panels = _panels(lines, request.quick)
+    figure = Figure(figsize=(10, 4.5 * max(len(panels), 1)), layout="constrained")
+    if not panels:
+        figure.text(0.5, 0.5, "No row has both a speed and a score yet.", ha="center")
+    for index, ((title, metric), points) in enumerate(panels.items(), 1):
+        axes = figure.add_subplot(len(panels), 1, index)
+        axes.set(title=title, xlabel="images per second", ylabel=metric)
+        axes.grid(alpha=0.3)
+        models = list(dict.fromkeys(point.model for point in points))
+        handles = {}
+        for model, speed, score, is_published in points:
+            shape, colour = divmod(models.index(model), _COLOURS)
+            (handles[model],) = axes.plot(
+                speed,
+                score,
+                f"C{colour}{_MARKERS[shape % len(_MARKERS)]}",
+                fillstyle="none" if is_published else "full",
+            )
+        axes.legend(handles.values(), handles, fontsize=7, loc="upper left", bbox_to_anchor=(1, 1))
+    return figure
+
+
+def _panels(lines: Sequence[Line], quick: bool) -> dict[tuple[str, str], list[_Point]]:
+    panels = defaultdict(list)
+    for line in lines:
+        speed = line.cost and line.cost.images_per_second
+        if not speed or line.metric != line.row.metrics[0].name:
+            continue
+        dataset = line.row.dataset.title
+        full = f"{dataset}: measured (filled) and published (hollow)"
+        scores = (
+            (full, None if quick else line.published, True),  # A small model's speed is not theirs.
+            (full, line.measured, False),
+            (f"Trials of the {dataset} rows: no reproductions", line.trial, False),
+        )
+        for title, score, is_published in scores:
+            if score is not None:
+                panels[title, line.metric].append(_Point(line.row.name, speed, score, is_published))
+    return panels
