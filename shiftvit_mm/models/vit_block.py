@@ -1,11 +1,11 @@
 """ViT's block. Tokens are (N, tokens, C); after a merge, `sizes` counts the patches in each."""
 
-import torch.nn.functional as F
 from torch import Tensor, nn
 
+from ..ops.token_attention import attend
 from ..ops.token_merging import merge_tokens, size_bias
 from .backbone import Config
-from .layers import DropPath, Mlp, apply_norm, build_norm
+from .layers import DropPath, Linear, Mlp, apply_norm, build_norm
 from .removable_attention import AttentionBlock
 
 
@@ -17,15 +17,14 @@ class Attention(nn.Module):
     def __init__(self, channels: int, heads: int) -> None:
         super().__init__()
         self.heads = heads
-        self.qkv = nn.Linear(channels, 3 * channels)
-        self.proj = nn.Linear(channels, channels)
+        self.qkv = Linear(channels, 3 * channels)
+        self.proj = Linear(channels, channels)
 
     def forward(self, x: Tensor, sizes: Tensor | None, queries: slice) -> tuple[Tensor, Tensor]:
         """Return the result for the tokens in `queries`, and every token's keys by head."""
         query, key, value = self.qkv(x).unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
         bias = None if sizes is None else size_bias(sizes).to(query.dtype)
-        attended = F.scaled_dot_product_attention(query[:, :, queries], key, value, bias)
-        return self.proj(attended.transpose(1, 2).flatten(2)), key
+        return self.proj(attend(query[:, :, queries], key, value, bias)), key
 
 
 class VitBlock(AttentionBlock):
@@ -52,12 +51,12 @@ class VitBlock(AttentionBlock):
     def forward(self, x: Tensor, sizes: Tensor | None) -> tuple[Tensor, Tensor | None]:
         keys = None
 
-        def attend(_: Tensor) -> Tensor:
+        def branch(_: Tensor) -> Tensor:
             nonlocal keys
             attended, keys = self.attn(norm_tokens(self.norm1, x), sizes, self.outputs)
             return self.drop_path(attended)
 
-        y = self.add_attention(x[:, self.outputs], attend)
+        y = self.add_attention(x[:, self.outputs], branch)
         if self.merges and keys is not None:
             y, sizes = merge_tokens(y, sizes, keys.mean(1), self.merges)
         return y + self.drop_path(self.mlp(norm_tokens(self.norm2, y))), sizes

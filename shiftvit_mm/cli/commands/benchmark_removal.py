@@ -1,0 +1,45 @@
+"""Time a slim or token-merging ViT classifier beside timm's whole model.
+
+With --data, top-1 on the validation split stands beside each throughput.
+
+Example:
+  shiftvit-mm benchmark_removal attention_removal/deit_b_40_merging_imagenet
+  shiftvit-mm benchmark_removal attention_removal/deit_b_imagenet --data imagenet --merge 0 8 16
+"""
+
+from argparse import ArgumentParser, Namespace
+
+from .. import options
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    options.add_config(parser)
+    add = parser.add_argument
+    add("checkpoint", nargs="?", help="the weights for --data (default: load_from)")
+    options.add_data(parser)
+    add("--merge", nargs="+", type=int, metavar="R", help="tokens merged per block, a row each")
+    add("--dtypes", nargs="+", default=["fp32", "bf16"], metavar="DTYPE", help="(default: both)")
+    add("--batch-size", type=int, default=16, metavar="N", help="(default: 16)")
+    add("--rounds", type=int, default=5, metavar="N", help="timed batches, without --data")
+    options.add_work_dir(parser)
+    options.add_cfg_options(parser)
+
+
+def run(args: Namespace) -> None:
+    from ...apis.benchmark.attention_removal import benchmark_removal
+    from ...pruning.results import result_file
+
+    folder = result_file(args.work_dir, "benchmark_removal", "benchmark.json").parent
+    report = benchmark_removal(
+        args.config,
+        args.checkpoint,
+        data=args.data,
+        merge=args.merge,
+        dtypes=args.dtypes,
+        batch_size=args.batch_size,
+        rounds=args.rounds,
+        cfg_options=args.cfg_options,
+    )
+    print(report.table())
+    report.write(folder)
+    print(f"Results are in {folder}")
