@@ -2,7 +2,8 @@
 
 import logging
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from mmengine.dist import is_main_process
@@ -24,6 +25,19 @@ def say(message: str) -> None:
 def keep_off_console(logger: logging.Logger) -> None:
     for handler in _console_handlers(logger):
         handler.setLevel(logging.ERROR)
+
+
+@contextmanager
+def without_library_chatter() -> Iterator[None]:
+    """Keep what the libraries log below a warning off the console, before a run has its own log."""
+    levels = {h: h.level for h in _console_handlers(MMLogger.get_current_instance())}
+    for handler, level in levels.items():
+        handler.setLevel(max(level, logging.WARNING))
+    try:
+        yield
+    finally:
+        for handler, level in levels.items():
+            handler.setLevel(level)
 
 
 def progress_bar(items: Iterable[Any] | None = None, **options: Any) -> tqdm:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -51,12 +52,17 @@ class History:
     def write(self, work_dir: Path) -> None:
         write_json(work_dir / "history.json", self.state_dict())
         with write_atomically(work_dir / "curves.png") as partial:
-            self._figure().savefig(partial, dpi=110)
+            self._draw()
+            self._panels[0].figure.savefig(partial, dpi=110)
 
-    def _figure(self) -> Any:
+    @cached_property
+    def _panels(self) -> Any:
+        """One figure for the whole run: discarded ones would pile up as garbage."""
         from matplotlib.figure import Figure
 
-        figure = Figure(figsize=(12, 3.6), layout="constrained")
+        return Figure(figsize=(12, 3.6), layout="constrained").subplots(1, 3)
+
+    def _draw(self) -> None:
         losses = dict.fromkeys(name for row in self.training for name in row if "loss" in name)
         scores = headline({k: v for row in self.validation for k, v in row.items() if k != "step"})
         panels = {
@@ -64,9 +70,8 @@ class History:
             "Validation": (self.validation, list(scores), "o-"),
             "Learning rate": (self.training, ["lr"], "-"),
         }
-        for axes, (title, (rows, names, style)) in zip(
-            figure.subplots(1, 3), panels.items(), strict=True
-        ):
+        for axes, (title, (rows, names, style)) in zip(self._panels, panels.items(), strict=True):
+            axes.clear()
             for name in names:
                 points = [(row["step"], row[name]) for row in rows if name in row]
                 axes.plot(*zip(*points, strict=True), style, label=name)
@@ -75,4 +80,3 @@ class History:
             axes.grid(alpha=0.3)
             if names and names != ["lr"]:
                 axes.legend(fontsize=8)
-        return figure

@@ -13,6 +13,7 @@ from torch import nn
 
 from ..errors import UserError
 from ..tasks import Task
+from .console import without_library_chatter
 
 _COMPACTORS = {Task.DETECTION: "use_rle_masks", Task.SEGMENTATION: "use_labels_only"}
 
@@ -22,7 +23,7 @@ def library_scope(cfg: Config) -> Iterator[None]:
     """Make the config's library mmengine's default scope, then restore the caller's."""
     library = Task.of(cfg).library
     import_module(f"{library}.registry")
-    with DefaultScope.overwrite_default_scope(library):
+    with DefaultScope.overwrite_default_scope(library), without_library_chatter():
         yield
 
 

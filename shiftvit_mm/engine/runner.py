@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 from mmengine import Config
-from mmengine.dist import get_rank
+from mmengine.dist import barrier, get_rank
 from mmengine.logging import MMLogger
 from mmengine.runner import BaseLoop, Runner
 from torch import nn
@@ -45,6 +45,9 @@ class QuietRunner(Runner):
             experiment_name=uuid.uuid4().hex[:8],
             cfg=cfg,
         )
+        barrier()  # Every process has made this folder by now.
+        with suppress(OSError):  # It stays if a backend wrote there.
+            Path(self.log_dir).rmdir()
 
     def build_logger(
         self, log_level: Any = "INFO", log_file: Any = None, **kwargs: Any
@@ -70,8 +73,6 @@ class QuietRunner(Runner):
                 if isinstance(handler, logging.FileHandler):
                     self.logger.removeHandler(handler)
                     handler.close()
-            with suppress(OSError):  # It stays if a backend wrote there.
-                Path(self.log_dir).rmdir()
 
 
 def fit_workers(cfg: Config, loader: str, chosen_by_user: bool) -> None:
