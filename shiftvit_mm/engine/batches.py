@@ -20,6 +20,7 @@ from torch.utils.data import DataLoader, Dataset, Sampler
 
 from ..errors import UserError
 from .plan import STOCK_TRAINING, Plan
+from .stop_signals import stop_signals
 
 _SAMPLERS = ("DefaultSampler", "InfiniteSampler", "RepeatAugSampler")
 
@@ -160,5 +161,5 @@ def _unchanged(batch: Any) -> Any:
 
 def _ignore_stop_signals(worker_id: int) -> None:
     # Ctrl-C and a scheduler's SIGTERM reach the workers too, and the step must finish to be saved.
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    for number in stop_signals():
+        signal.signal(number, signal.SIG_IGN)

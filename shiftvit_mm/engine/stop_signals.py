@@ -1,10 +1,17 @@
-"""Turn Ctrl-C and SIGTERM into a request that the loop answers between steps."""
+"""Turn Ctrl-C, SIGTERM and a lost terminal into a request that the loop answers between steps."""
 
 import signal
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from types import FrameType
+
+
+def stop_signals() -> list[signal.Signals]:
+    """Those that ask a run to end. `nohup` has SIGHUP ignored, and Windows has none."""
+    hang_ups = [s for s in signal.Signals if s.name == "SIGHUP"]
+    heeded = [s for s in hang_ups if signal.getsignal(s) != signal.SIG_IGN]
+    return [signal.SIGINT, signal.SIGTERM, *heeded]
 
 
 class StopRequest:
@@ -15,7 +22,7 @@ class StopRequest:
     @contextmanager
     def listening(self) -> Iterator[None]:
         is_main = threading.current_thread() is threading.main_thread()
-        numbers = (signal.SIGINT, signal.SIGTERM) if is_main else ()
+        numbers = stop_signals() if is_main else []
         previous = {number: signal.signal(number, self._receive) for number in numbers}
         try:
             yield

@@ -9,6 +9,7 @@ from probes import CountReads, assert_same_weights
 
 from shiftvit_mm.apis.config import load_config
 from shiftvit_mm.engine.checkpoints import write_checkpoint
+from shiftvit_mm.engine.stop_signals import stop_signals
 from shiftvit_mm.errors import UserError
 from shiftvit_mm.models.sources import read_checkpoint
 from shiftvit_mm.tasks import Task
@@ -50,7 +51,7 @@ def test_an_averaged_model_resumes_exactly(run):
     options = {"custom_hooks": [dict(type="Probe"), dict(type="EMAHook", momentum=0.3)]}
     unbroken = run(name="unbroken", options=options)
     with pytest.raises(KeyboardInterrupt):
-        run(each_step=signal_at(2), options=options)
+        run(each_step=signal_at(2, stop_signals()[-1]), options=options)
     assert_same_weights(unbroken.work_dir, run(options=options, resume=True).work_dir)
 
 
