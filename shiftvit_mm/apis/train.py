@@ -89,9 +89,11 @@ def train(
 
 
 def _draw_samples(cfg: Config, folder: Path, images: Sequence[Path]) -> None:
-    if images:
-        out = folder / "samples"
+    out = folder / "samples"
+    try:
         predict(folder / "last.pth", images, out, config=cfg, overwrite=True, progress=False)
+    except UserError as error:  # The run is complete, even if `predict` cannot serve its model.
+        say(f"No sample predictions were drawn: {error}")
 
 
 def _choose_seed(cfg: Config, seed: int | None) -> None:

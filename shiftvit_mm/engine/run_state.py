@@ -35,6 +35,7 @@ class RunState:
         self._saved_step: int | None = None
         self._saved_at = time.monotonic()
         self._seconds_between_saves = 60 * runner.cfg.get("save_every_minutes", 15)
+        self._recall_best()
 
     def learning_rate(self) -> float:
         # The wrapper's last group follows the base rate, without any multiplier.
@@ -105,7 +106,6 @@ class RunState:
             self.stepper.scaler.load_state_dict(training["scaler"])
         self.history = History(**training["history"])
         self._saved_step = step
-        self._recall_best()
         return step
 
     def _recall_best(self) -> None:

@@ -74,6 +74,11 @@ def _checkpoint_to_resume(
         checkpoint = read_checkpoint(resume)
         require_resumable(resume, checkpoint)
         return resume, checkpoint
+    if store.last.with_name("last_checkpoint").exists():
+        raise UserError(
+            f"{store.last.parent} holds a run of the library's own train.py. Resume it with that "
+            "script, through `shiftvit-mm run`, or start from its weights with --pretrained."
+        )
     found = store.newest_whole() if is_main_process() else None
     choice = [found[0] if found else None]
     broadcast_object_list(choice)

@@ -15,6 +15,7 @@ import shiftvit_mm
 from shiftvit_mm.apis.config import load_config
 from shiftvit_mm.compat import multimodal
 from shiftvit_mm.engine.model import library_scope
+from shiftvit_mm.errors import UserError
 from shiftvit_mm.models.sources import read_checkpoint
 
 ARCH = "dict(embed_dims=12, depths=(1, 1, 1, 1), mlp_ratio=2, shift_div=12)"
@@ -125,6 +126,8 @@ def test_our_config_runs_under_mmdets_own_tools(shapes, quick_config, tmp_path):
     # The stock checkpoint, with its history buffers, loads in our own command too.
     scored = shiftvit_mm.test(config, tmp_path / "iter_2.pth", data=folder, work_dir=tmp_path / "t")
     assert "coco/segm_mAP" in scored.metrics
+    with pytest.raises(UserError, match="library's own train"):
+        shiftvit_mm.train(config, data=folder, resume=True)
 
 
 def test_a_spawned_worker_can_unpickle_a_stock_dataset(shapes, quick_config):
