@@ -54,10 +54,13 @@ def _read_class_list(path: Path) -> ClassList:
 
 def check_stated(corpus: Corpus, stated: Sequence[str]) -> None:
     """Refuse a config's class list unless it is the data's, in any order."""
-    if not corpus.named or sorted(map(clean_name, stated)) == sorted(corpus.classes):
-        return
     only_stated = [name for name in stated if clean_name(name) not in corpus.classes]
     only_found = [name for name in corpus.classes if name not in map(clean_name, stated)]
+    if corpus.standard:  # A part of a public dataset may be stated by the classes that it uses.
+        used = {corpus.classes[label] for label in corpus.used_labels}
+        only_found = [name for name in only_found if name in used]
+    if not corpus.named or not (only_stated or only_found):
+        return
     raise UserError(
         "The config's class list differs from the data's.\n"
         f"  only in the config: {some(only_stated) or 'none'}\n"
@@ -76,8 +79,7 @@ def match_labels(corpus: Corpus, classes: Sequence[str]) -> list[int]:
     else:
         index = {name: label for label, name in enumerate(wanted)}
         labels = [index.get(name, -1) for name in corpus.classes]
-    used = sorted({label for split in corpus.splits.values() for label in split.label_counts})
-    if unknown := [corpus.classes[label] for label in used if labels[label] < 0]:
+    if unknown := [corpus.classes[label] for label in corpus.used_labels if labels[label] < 0]:
         raise UserError(
             f"The data has classes that the model lacks: {some(unknown)}. The model has "
             f"{some(wanted)}. Spell the names alike, or train on this data."

@@ -79,6 +79,10 @@ class Corpus:
     held_out: list[str] = field(default_factory=list)
 
     @property
+    def used_labels(self) -> list[int]:
+        return sorted({label for split in self.splits.values() for label in split.label_counts})
+
+    @property
     def held_out_digest(self) -> str:
         """Identifies the held-out part, wherever the folder lies."""
         return hashlib.sha256(b"".join(sorted(map(_photo_key, self.held_out)))).hexdigest()[:16]
@@ -97,11 +101,7 @@ class Corpus:
             splits["train"], splits["val"] = _hold_out(splits["train"], source.root, stratify)
             self.held_out = [os.path.relpath(sample.path, source.root) for sample in splits["val"]]
         elif "train" in splits:
-            trained = {sample.path for sample in splits["train"]}
-            for sample in splits["val"]:
-                if sample.path in trained:
-                    reason = "images that are trained on too, which flatters the score"
-                    parts["val"].findings.add("noted", reason, sample.path)
+            _check_overlap(splits["train"], parts["val"])
         self.splits = {split: Split(samples) for split, samples in splits.items()}
         self._refuse_misspelt_classes(source)
         self.findings = [finding for part in parts.values() for finding in part.findings.all()]
@@ -119,6 +119,19 @@ class Corpus:
                 )
 
 
+def _check_overlap(train: list[Sample], val: Part) -> None:
+    trained = {sample.path: sample for sample in train}
+    for sample in val.samples:
+        if twin := trained.get(sample.path):
+            if (twin.labels, twin.target) != (sample.labels, sample.target):
+                raise UserError(
+                    f"{sample.path} is labelled one way for training and another for validation. "
+                    "Check that each split's images are in place."
+                )
+            reason = "images that are trained on too, which flatters the score"
+            val.findings.add("noted", reason, sample.path)
+
+
 def _hold_out(samples: list[Sample], root: str, stratify: bool) -> tuple[list[Sample], ...]:
     """Split by a hash of the file names, which no order, numbering or machine changes."""
     strata: dict[object, set[bytes]] = defaultdict(set)
@@ -133,7 +146,7 @@ def _hold_out(samples: list[Sample], root: str, stratify: bool) -> tuple[list[Sa
     val = [sample for sample, key in zip(samples, keys, strict=True) if key in held]
     if not train or not val:
         raise UserError(
-            f"{root} has one split, with too few images to hold some out for validation. "
+            f"{root} has one split, with too few images (of each class) to hold some out. "
             "Add images, or a second split called val."
         )
     return train, val

@@ -12,7 +12,11 @@ from PIL import ExifTags, Image, ImageFile
 
 from ..errors import UserError
 
-IMAGE_SUFFIXES = (".bmp", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp")
+# HEIC cannot be read. It is listed so that such photos are named, and not passed over.
+IMAGE_SUFFIXES = (
+    *(".avif", ".bmp", ".heic", ".jfif", ".jpeg", ".jpg"),
+    *(".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"),
+)
 MAX_PIXELS = 250_000_000
 IMAGE_FOLDERS = {"images", "image", "imgs", "img", "img_dir", "jpegimages"}
 _LITTER = {"__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "work_dirs"}
@@ -68,7 +72,7 @@ def open_image(path: StrPath) -> Iterator[ImageFile.ImageFile]:
     except Image.DecompressionBombError as error:
         raise UserError(too_large) from error
     except (OSError, SyntaxError, ValueError, cv2.error) as error:
-        reason = getattr(error, "strerror", None) or "cut short, damaged or not an image"
+        reason = getattr(error, "strerror", None) or "cut short, damaged or in an unknown format"
         raise UserError(f"{path} cannot be read: {reason}. Replace or remove it.") from error
 
 

@@ -55,12 +55,11 @@ class EncodedMasks(BitmapMasks):
     def _draw(self, height: int, width: int) -> np.ndarray:
         masks = np.empty((len(self._rles), height, width), np.uint8)
         for encoded, mask in zip(self._rles, masks, strict=True):
-            columns = rle.decode(encoded).T
+            columns: np.ndarray = rle.decode(encoded).T
             for flip in self._flips:
                 columns = cv2.flip(columns, _FLIP_CODES[flip])
-            cv2.transpose(
-                cv2.resize(columns, (height, width), interpolation=cv2.INTER_NEAREST), mask
-            )
+            columns = cv2.resize(columns, (height, width), interpolation=cv2.INTER_NEAREST)
+            cv2.transpose(columns, mask)
         return masks
 
 

@@ -84,7 +84,7 @@ class CocoMetric(BaseMetric):
     ) -> dict[str, float]:
         classes = self.corpus.classes
         scorer = CocoScorer(samples, len(classes) + 1, needs_masks="segm" in self.kinds)
-        metrics = {}
+        metrics: dict[str, float] = {}
         for kind in kinds:
             figures, by_class = scorer.score(detections, kind)
             metrics |= figures

@@ -213,6 +213,13 @@ def test_a_part_of_coco_keeps_its_classes_and_its_filter(tmp_path):
     assert run.dataset("train").metainfo["category_ids"][10:12] == [11, 13]
 
 
+def test_a_part_of_coco_may_be_stated_by_the_classes_that_it_uses(tmp_path):
+    write_coco(tmp_path, train=coco_part())
+    assert_perfect(Run(detection_config(metainfo=dict(classes=["dog", "cat"])), tmp_path))
+    with pytest.raises(UserError, match="only in the data: 'dog'"):
+        Run(detection_config(metainfo=dict(classes=["cat"])), tmp_path)
+
+
 def test_coco_loads_as_it_does_in_mmdet(tmp_path):
     content = coco_part()
     content["annotations"][1]["iscrowd"] = 1
@@ -268,6 +275,14 @@ def test_a_missing_image_is_not_replaced_by_its_namesake_in_another_split(tmp_pa
     paths = [sample["img_path"] for sample in run.samples("val")]
     assert paths == [str(tmp_path / "val/1.jpg"), str(tmp_path / "val/3.jpg")]
     assert run.count("dropped", "missing") == 1
+
+
+def test_a_split_without_images_does_not_borrow_another_s(tmp_path):
+    val = cats_and_dogs()
+    del val["annotations"][0]
+    shutil.rmtree(write_coco(tmp_path, train=cats_and_dogs(), val=val) / "val")
+    with pytest.raises(UserError, match="one way for training and another for validation"):
+        check_data(tmp_path)
 
 
 def test_namesakes_are_settled_by_an_images_folder_or_refused(tmp_path):

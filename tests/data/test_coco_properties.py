@@ -93,7 +93,9 @@ def test_respelling(clean, data, encoding, escaped):
     for entry in content["annotations"]:
         spell = data.draw(number_forms)
         entry.update({key: spell(entry[key]) for key in ("image_id", "category_id", "iscrowd")})
+        entry["area"] = spell(entry["area"])
         entry["bbox"] = list(map(spell, entry["bbox"]))
+        entry["segmentation"] = [list(map(spell, part)) for part in entry["segmentation"]]
         if data.draw(st.booleans()):
             del entry["area"], entry["iscrowd"], entry["id"]
     assert_same(clean, content, encoding, ensure_ascii=escaped, indent=1, sort_keys=True)

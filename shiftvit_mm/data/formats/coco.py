@@ -146,11 +146,12 @@ def _read_part(
             continue
         reader = ObjectReader(path, width, height, findings)
         read = (reader.read(entry, labels[as_id(entry["category_id"])]) for entry in annotations)
-        objects = sorted(map(tuple, filter(None, read)), key=lambda fields: fields[:4])
+        objects = sorted(filter(None, read), key=lambda found: found[:4])
         if not objects:
             findings.add("noted", "images without objects", path)
-        object_labels = tuple(fields[0] for fields in objects)
-        samples.append(Sample(path, width, height, upright, object_labels, objects, ids[0]))
+        # Plain tuples pickle several times faster than named ones.
+        own_labels, target = tuple(found.label for found in objects), list(map(tuple, objects))
+        samples.append(Sample(path, width, height, upright, own_labels, target, ids[0]))
     for key in file.annotations.keys() - file.images.keys():
         for _ in file.annotations[key]:
             findings.add("dropped", "objects on an unlisted image", f"id {key!r} in {file.path}")

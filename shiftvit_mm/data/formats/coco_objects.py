@@ -71,8 +71,8 @@ class ObjectReader:
         box = self._box(annotation.get("bbox"), outline)
         if box is None:
             return None
-        area = annotation.get("area")
-        if not isinstance(area, int | float) or not 0 < area < inf:
+        area = _number(annotation.get("area"))
+        if not 0 < area < inf:
             self._findings.add("repaired", "objects without an area", self._path)
             drawn = as_rle(coco_segmentation(mask or []), self._width, self._height)
             area = rle.area(drawn) or box[2] * box[3]
@@ -119,11 +119,19 @@ class ObjectReader:
             if len(part) < 6 or len(part) % 2:
                 self._findings.add("dropped", "polygons of fewer than three points", self._path)
             else:
-                polygons.append(array("d", part).tobytes())
-                points += part
+                values = list(map(float, part))
+                polygons.append(array("d", values).tobytes())
+                points += values
         if not polygons:
             return None, None
         return polygons, outline_of(points, self._width, self._height)
+
+
+def _number(value: Any) -> float:
+    try:
+        return float(value)
+    except (TypeError, ValueError, OverflowError):
+        return inf
 
 
 def _disagree(box: Box, outline: Box) -> bool:

@@ -63,9 +63,9 @@ class ImageIndex:
         def affinity(parent: str) -> int:
             if home and f"{parent}/".startswith(f"{home}/"):
                 return 2
-            return (
-                0 if not split or not split_in(parent) else 1 if split_in(parent) == split else -1
-            )
+            if not split or not split_in(parent):
+                return 0
+            return 1 if split_in(parent) == split else -1
 
         return {parent: affinity(parent) for parent in self._parents}
 
@@ -74,14 +74,8 @@ class ImageIndex:
             own = path_parts(name)
             depth = shared_tail(parts, own)
             is_in_images = any(part.lower() in IMAGE_FOLDERS for part in own)
-            is_exact = own[-1] == parts[-1]
-            return (
-                depth,
-                affinity[name.rpartition("/")[0]],
-                is_exact,
-                depth == len(own),
-                is_in_images,
-            )
+            is_exact, is_whole = own[-1] == parts[-1], depth == len(own)
+            return depth, affinity[name.rpartition("/")[0]], is_exact, is_whole, is_in_images
 
         best, second = sorted(candidates, key=rank, reverse=True)[:2]
         if rank(best) == rank(second):

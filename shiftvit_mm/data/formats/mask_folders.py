@@ -92,7 +92,7 @@ def read(source: Source) -> MaskCorpus:
     corpus.fill(
         source, {s: _read_part(scans[s], classes.coding, findings[s]) for s in source.needed}
     )
-    if not any(label for split in corpus.splits.values() for label in split.label_counts):
+    if not any(corpus.used_labels):
         raise UserError(
             f"The masks, such as {all_scans[0].path}, show no class but {classes.names[0]!r}, so "
             "any score would be empty. If 255 is a class, write it as `255 name` in classes.txt."
