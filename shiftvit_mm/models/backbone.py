@@ -48,6 +48,7 @@ class Backbone(BaseModule):
 
     # The name of the stem's weight in each layout. What precedes it is the trunk's prefix.
     stem_keys: ClassVar[tuple[str, ...]]
+    is_init: bool
 
     def translate(self, trunk: Tensors) -> Tensors:
         """Return the trunk in our layout, less any tensors that are known to be of no use."""
@@ -60,7 +61,8 @@ class Backbone(BaseModule):
     def convert_checkpoint(self, tensors: Mapping[str, Tensor]) -> Tensors:
         """Turn any known layout, bare or in a whole model, into the keys of our whole model."""
         prefix = self._find_trunk(tensors)
-        trunk, rest = {}, {}
+        trunk: Tensors = {}
+        rest: Tensors = {}
         for name, tensor in tensors.items():
             short = name.removeprefix(prefix)
             in_trunk = name.startswith(prefix) and not _BESIDE_TRUNK.match(short)

@@ -84,7 +84,7 @@ class Pyramid(Backbone):
         self.contiguous_outputs = has_compiled_extension()
 
         self.patch_embed = PatchEmbed(in_channels, embed_dims, patch_size, norm_cfg)
-        self.layers = nn.ModuleList()
+        self.layers: Any = nn.ModuleList()  # Of stages, which torch cannot say in a type.
         rate_step = drop_path_rate / max(sum(depths) - 1, 1)
         for stage, (width, depth) in enumerate(zip(self.widths, depths, strict=True)):
             first = sum(depths[:stage])

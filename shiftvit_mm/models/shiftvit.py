@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from mmengine.registry import MODELS as ROOT_MODELS
@@ -45,7 +46,7 @@ class ShiftBlock(nn.Module):
     ) -> None:
         super().__init__()
         self.group, self.pixels = group, pixels
-        self.norm2 = norm
+        self.norm2: Any = norm
         self.mlp = mlp
         self.drop_path = DropPath(drop_path_rate)
 

@@ -81,5 +81,6 @@ def window_attention(qkv: Tensor, bias: Tensor, regions: Tensor | None) -> Tenso
         logits = (query @ key.mT).float().mul_(query.shape[3] ** -0.5).add_(bias)
         attended = logits.softmax(-1).to(value.dtype) @ value
     else:
-        attended = F.scaled_dot_product_attention(*heads.unbind(0), bias)
+        query, key, value = heads.unbind(0)
+        attended = F.scaled_dot_product_attention(query, key, value, bias)
     return attended.transpose(1, 2).flatten(2)

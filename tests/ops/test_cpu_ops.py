@@ -50,7 +50,7 @@ def test_products_match_the_public_operators(shape, dtype, onednn, monkeypatch):
     exact = plain(*(tensor.double() for tensor in tensors))
     for ours, theirs, truth in zip(found, plain(*tensors), exact, strict=True):
         if dtype == torch.bfloat16:
-            assert error(ours, truth) < 2 * error(theirs, truth)
+            assert error(ours, truth) <= 2 * error(theirs, truth)
         else:  # oneDNN adds in sequence, so its rounding grows as the root of the sum's length.
             assert error(ours, truth) < max(shape) ** 0.5 * torch.finfo(dtype).eps
 

@@ -46,17 +46,17 @@ def benchmark_backbones(
 ) -> Report:
     """`archs` are ShiftViT's presets, and apply to it and its baseline. The rest are T models."""
     names = list(dict.fromkeys(models or available()))
-    _check_choices("arch", archs, PRESETS)
-    _check_choices("dtype", dtypes, DTYPES)
-    _check_choices("model", names, available(), " timm's need `pip install timm`.")
+    check_choices("arch", archs, PRESETS)
+    check_choices("dtype", dtypes, DTYPES)
+    check_choices("model", names, available(), " timm's need `pip install timm`.")
     devices = ["cuda", "cpu"] if torch.cuda.is_available() else ["cpu"]
-    _check_choices("device", [device or devices[0]], devices)
+    check_choices("device", [device or devices[0]], devices)
     target = torch.device(device or devices[0])
     if compile_peers:
         if warmups < 1:
             raise UserError("Compiling needs a warm-up, or its time would count. Give --warmups 1.")
         names += [name + COMPILED for name in names if name not in OURS]
-    settings = product(archs, map(_parse_shape, shapes), dtypes)
+    settings = product(archs, map(parse_shape, shapes), dtypes)
     cases = [Case(*setting, train, target) for setting in settings]
     progress = tqdm(cases, unit="case", disable=None, leave=False)
     rows = [row for case in progress for row in _run_case(case, names, rounds, warmups)]
@@ -92,14 +92,14 @@ def _run_case(case: Case, names: Sequence[str], rounds: int, warmups: int) -> li
     ]
 
 
-def _parse_shape(text: str) -> tuple[int, int, int]:
+def parse_shape(text: str) -> tuple[int, int, int]:
     if not re.fullmatch(r"[1-9]\d*x[1-9]\d*x[1-9]\d*", text):
         raise UserError(f"The shape is {text!r}. Give BATCHxHEIGHTxWIDTH, such as 8x224x224.")
     batch, height, width = map(int, text.split("x"))
     return batch, height, width
 
 
-def _check_choices(kind: str, given: Sequence[str], known: Collection[str], hint: str = "") -> None:
+def check_choices(kind: str, given: Sequence[str], known: Collection[str], hint: str = "") -> None:
     for name in given:
         if name not in known:
             raise UserError(

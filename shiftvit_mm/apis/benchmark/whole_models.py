@@ -13,8 +13,7 @@ from mmengine.device import get_device
 from tqdm import tqdm
 
 from ..config import load_config
-from .backbones import _check_choices as check_choices
-from .backbones import _parse_shape as parse_shape
+from .backbones import check_choices, parse_shape
 from .contenders import DTYPES
 from .isolation import isolated
 from .machine import describe_machine

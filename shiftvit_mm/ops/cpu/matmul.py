@@ -67,7 +67,7 @@ def parameter_grads(grad: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _use_onednn(x: Tensor) -> bool:
-    return x.dtype in onednn_dtypes() and torch.backends.mkldnn.enabled
+    return x.dtype in onednn_dtypes() and bool(torch.backends.mkldnn.enabled)
 
 
 def _worth_convolving(x: Tensor, weight: Tensor) -> bool:
