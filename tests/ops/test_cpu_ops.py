@@ -69,6 +69,13 @@ def test_linear_has_first_and_second_derivatives(rows):
     torch.testing.assert_close(derivatives(linear), derivatives(F.linear))
 
 
+def test_linear_in_bfloat16_inference():
+    torch.manual_seed(0)
+    inputs = [torch.randn(size).bfloat16() for size in [(2, 700, 128), (96, 128), (96,)]]
+    exact = F.linear(*(tensor.double() for tensor in inputs))
+    assert error(linear(*inputs), exact) < 2 * error(F.linear(*inputs), exact)
+
+
 @pytest.mark.parametrize("tile_bytes", [64, memory.TILE_BYTES])
 def test_the_norm_is_group_norm_on_the_thinnest_maps(tile_bytes, monkeypatch):
     monkeypatch.setattr(memory, "TILE_BYTES", tile_bytes)

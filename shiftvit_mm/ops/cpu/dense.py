@@ -11,6 +11,8 @@ from ..maps import round_up
 from ..modes import compute_dtype, needs_grad
 from . import matmul, memory
 
+_LARGE_WEIGHT = 2**21
+
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     rows = x.reshape(-1, x.shape[-1]).contiguous()
@@ -28,7 +30,9 @@ def mlp(
         tensor.to(dtype) for tensor in (fc1_weight, fc1_bias, fc2_weight, fc2_bias)
     )
     out = memory.empty((len(rows), len(fc2_bias)), dtype)
-    for span in memory.spans(len(rows), fc1_bias.nbytes):
+    # oneDNN packs the weights again for each tile, so large ones want fewer, taller tiles.
+    stretch = 3 if fc1_weight.numel() >= _LARGE_WEIGHT else 1
+    for span in memory.spans(len(rows), fc1_bias.nbytes // stretch):
         hidden = matmul.linear(rows[span].to(dtype), fc1_weight, fc1_bias, gelu=True)
         out[span] = matmul.linear(hidden, fc2_weight, fc2_bias)
     return out.view(*x.shape[:-1], -1)
