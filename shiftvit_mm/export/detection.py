@@ -34,7 +34,7 @@ class DetectorGraph(Graph):
             "labels": "K indices of class names",
         }
         if model.roi_head.with_mask:
-            self.outputs["masks"] = "K x 28 x 28 probabilities, each spanning its box"
+            self.outputs["masks"] = "K small maps of probabilities, each spanning its box"
         self.register_buffer("score_threshold", torch.tensor([model.test_cfg.rcnn.score_thr]))
 
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:

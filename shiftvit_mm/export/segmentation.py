@@ -38,6 +38,8 @@ class SegmentorGraph(Graph):
                 "test_cfg=dict(mode='whole') and no test_cfg in the data preprocessor."
             )
         self.outputs = {"logits": "N x classes x H x W; the largest is the pixel's label"}
+        if model.out_channels == 1:
+            self.outputs = {"logits": "N x 1 x H x W; sigmoid gives the probability of class 1"}
         self.head = deepcopy(model.decode_head)
         for name, module in list(self.head.named_modules()):
             if isinstance(module, nn.AdaptiveAvgPool2d) and isinstance(module.output_size, int):

@@ -11,7 +11,6 @@ from typing import Any, Self
 import numpy as np
 from PIL import Image
 from pycocotools import mask as rle
-from torch import nn
 
 from .allow_list import Types
 from .classes import Classes
@@ -73,4 +72,3 @@ class TaskSupport:
     output: str
     open_writer: Callable[[Path, int], AbstractContextManager[Write]]
     batch_size: int = 1
-    adapt_model: Callable[[nn.Module], object] = lambda model: None

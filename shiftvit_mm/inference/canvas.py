@@ -10,7 +10,7 @@ from PIL import Image, ImageDraw, ImageFont
 from .classes import Classes
 
 _SMALLEST_LONG_SIDE = 512
-_SMALLEST_FONT = 13
+_SMALLEST_FONT = 16
 _LONGEST_NAME = 40
 _TINT = 0.45
 _LUMA = (0.299, 0.587, 0.114)
@@ -35,7 +35,8 @@ class Canvas:
         if width:
             inside = self._enlarge(mask[y : y + height, x : x + width], cv2.INTER_NEAREST) > 0
             area = self._pixels[y * self._zoom :, x * self._zoom :][: len(inside), : len(inside.T)]
-            area[inside] = area[inside] * (1 - _TINT) + self._classes.colours[label] * _TINT
+            blend = np.c_[np.eye(3) * (1 - _TINT), self._classes.colours[label] * _TINT]
+            np.copyto(area, cv2.transform(area, blend), where=inside[..., None])
 
     def box(self, corners: np.ndarray, label: int) -> None:
         left, top, right, bottom = (corners * self._zoom).round().astype(int).tolist()

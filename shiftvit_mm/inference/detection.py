@@ -10,7 +10,6 @@ from typing import Any, Self
 import numpy as np
 from PIL import Image
 from pycocotools import mask as rle
-from torch import nn
 
 from ..engine.files import write_atomically
 from .allow_list import LOADERS, stock_or_ours
@@ -114,12 +113,6 @@ def _class_count(model: Any) -> int:
     return next(part.num_classes for part in head.modules() if hasattr(part, "num_classes"))
 
 
-def _use_rle_masks(model: nn.Module) -> None:
-    from ..models.detection import use_rle_masks
-
-    use_rle_masks(model)
-
-
 SUPPORT = TaskSupport(
     result=Detections,
     class_count=_class_count,
@@ -147,5 +140,4 @@ SUPPORT = TaskSupport(
     model_module="shiftvit_mm.models.detection",
     output="results.json",
     open_writer=_open_coco_results,
-    adapt_model=_use_rle_masks,
 )

@@ -1,8 +1,9 @@
-"""Read and resize the next images on other threads while the model works."""
+"""Read and resize the next few images on several threads."""
 
 from collections import deque
 from collections.abc import Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from itertools import islice
 
 import torch
 
@@ -19,6 +20,8 @@ def results_for(
 ) -> Iterator[tuple[InputFile, Origin, Result]]:
     """Yield the results in order. Why a file could not be read goes into `failures`."""
     threads = min(torch.get_num_threads(), _MOST_THREADS)
+    # On the CPU the model needs every core, and its threads would spin while a reader holds one.
+    take_turns = predictor.model.data_preprocessor.device.type == "cpu"
     reading: deque[tuple[InputFile, Origin, Future[Prepared]]] = deque()
     in_model: deque[tuple[InputFile, Origin]] = deque()
 
@@ -35,9 +38,11 @@ def results_for(
     def prepared(pool: ThreadPoolExecutor) -> Iterator[Prepared]:
         remaining, ahead = sources(), 1
         while True:
-            while len(reading) <= ahead and (source := next(remaining, None)):
-                file, origin, read = source
-                reading.append((file, origin, pool.submit(prepare, file, read)))
+            if not (take_turns and reading):
+                for file, origin, read in islice(remaining, max(ahead - len(reading), 0)):
+                    reading.append((file, origin, pool.submit(prepare, file, read)))
+                if take_turns:
+                    wait([future for *_, future in reading])
             if not reading:
                 return
             file, origin, future = reading.popleft()
@@ -46,7 +51,7 @@ def results_for(
             except UserError as error:
                 failures[file] = str(error)
                 continue
-            ahead = min(max(predictor.batch_size, threads), BATCH_BYTES // image.rgb.nbytes)
+            ahead = min(max(predictor.batch_size, threads), 1 + BATCH_BYTES // image.rgb.nbytes)
             in_model.append((file, origin))
             yield image
 

@@ -13,7 +13,7 @@ from mmengine.dataset import Compose, pseudo_collate
 from PIL import Image, ImageOps
 
 from ..data.images import read_image
-from ..engine.model import build_model, config_errors, library_scope
+from ..engine.model import build_model, config_errors, library_scope, use_compact_outputs
 from ..engine.weights import load_weights
 from ..errors import UserError
 from ..models.sources import Checkpoint
@@ -54,7 +54,7 @@ class Predictor:
             warnings.filterwarnings("ignore", module="mmseg")  # About losses, which are not used.
             self.model: Any = build_model(recipe)
         load_weights(self.model, checkpoint)
-        self._support.adapt_model(self.model.to(device).eval())
+        use_compact_outputs(self.model.to(device).eval(), self.task)
 
         count, meta = self._support.class_count(self.model), checkpoint.meta.get("dataset_meta")
         if not meta and len(configured_classes.get("classes") or ()) == count:

@@ -9,7 +9,6 @@ from typing import Any, Self
 import cv2
 import numpy as np
 from PIL import Image
-from torch import nn
 
 from .allow_list import LOADERS, stock_or_ours
 from .base import DRAWING_THRESHOLD, Origin, Result, TaskSupport, Write, as_rle
@@ -92,12 +91,6 @@ def _open_masks(folder: Path, top_k: int) -> Iterator[Write]:
     yield write
 
 
-def _use_labels_only(model: nn.Module) -> None:
-    from ..models.segmentation import use_labels_only
-
-    use_labels_only(model)
-
-
 SUPPORT = TaskSupport(
     result=Segmentation,
     class_count=lambda model: model.num_classes,
@@ -113,5 +106,4 @@ SUPPORT = TaskSupport(
     model_module="shiftvit_mm.models.segmentation",
     output="masks",
     open_writer=_open_masks,
-    adapt_model=_use_labels_only,
 )

@@ -1,5 +1,7 @@
 import csv
+import functools
 import json
+import shutil
 import weakref
 from pathlib import Path
 
@@ -11,6 +13,7 @@ from hypothesis import strategies as st
 from inference.untrained import CLASSES, photo
 from PIL import Image
 
+import shiftvit_mm
 from shiftvit_mm.apis.predict import predict
 from shiftvit_mm.cli import main
 from shiftvit_mm.errors import UserError
@@ -140,3 +143,23 @@ def test_images_are_let_go_as_the_run_goes_on(predictor, monkeypatch):
     predict(predictor("classification"), "in", "out", overlays=False, progress=False)
     assert len(counts) == 150
     assert max(counts) < 75
+
+
+def test_scoring_the_results_gives_the_figures_of_test(trained, shapes, quick_config):
+    checkpoint, data = (
+        trained("detection") / "last.pth",
+        shutil.copytree(shapes("detection"), "data"),
+    )
+    results = predict(checkpoint, "data/val", "out", overlays=False, progress=False).results
+    # A model of two steps scores zero, so some of its own detections become the truth.
+    labels = Path("data/annotations/instances_val.json")
+    truth = json.loads(labels.read_text())
+    truth["annotations"] = [
+        {"id": index, **entry}
+        for index, entry in enumerate(json.loads(results.read_text())[::7], 1)
+    ]
+    labels.write_text(json.dumps(truth))
+    score = functools.partial(shiftvit_mm.test, quick_config("detection"), data=data)
+    direct = score(checkpoint, work_dir="direct").metrics
+    assert 0 < direct["coco/bbox_mAP"] < 1
+    assert score(None, predictions=results, work_dir="from_file").metrics == pytest.approx(direct)
