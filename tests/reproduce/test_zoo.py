@@ -86,3 +86,8 @@ def test_a_whole_name_selects_one_row_and_a_part_every_row_that_holds_it(data):
 def test_a_misspelt_row_gets_close_matches():
     with pytest.raises(UserError, match="Did you mean shift_t_imagenet"):
         TABLES["imagenet"].select(["shift_t_imagnet"])
+
+
+@pytest.mark.parametrize("table", TABLES.values(), ids=list(TABLES))
+def test_a_quick_run_has_several_rows_by_default(table):
+    assert len(table.select(table.quick_rows)) >= 3

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ...engine.console import say
+from ...engine.launch import explained_failures
 from ...errors import UserError
 from .checks import check_and_claim
 from .jobs import Job, plan_work
@@ -22,6 +23,7 @@ class Outcome:
     failures: dict[str, str]
 
 
+@explained_failures()
 def reproduce(request: Request) -> Outcome:
     """Train, score and report. A row that fails stops only the rows that start from it."""
     plan = plan_work(request)
@@ -43,6 +45,7 @@ def reproduce(request: Request) -> Outcome:
     return Outcome(report(request), failures)
 
 
+@explained_failures()
 def report(request: Request) -> Path:
     """Measure the chosen rows' costs, which needs no data, and report what has been run."""
     say("Measuring parameters, multiply-adds and speed.")
@@ -52,6 +55,7 @@ def report(request: Request) -> Path:
     return write_report(request)
 
 
+@explained_failures()
 def prepare_slurm(request: Request) -> Path:
     """Check everything as a run would, and return a script that submits a job per row."""
     plan = plan_work(request)
