@@ -1,6 +1,7 @@
 """Time dataset checking and COCO scoring beside mmdet's, on generated data of COCO's size.
 
-python tests/data/benchmark_data.py scoring --images 5000
+python tests/data/benchmark_data.py scoring --images 2500
+python tests/data/benchmark_data.py scoring_encoded --images 5000
 python tests/data/benchmark_data.py checking --images 118000
 """
 
@@ -14,6 +15,7 @@ import tempfile
 import time
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import cv2
@@ -24,6 +26,7 @@ from mmengine.registry import DATASETS, METRICS, init_default_scope
 
 from shiftvit_mm.apis.config import load_config
 from shiftvit_mm.data import prepare_data, standards
+from shiftvit_mm.evaluation.coco_scores import encode_masks
 
 WIDTH, HEIGHT = 640, 480
 OBJECTS_PER_IMAGE = 7.29
@@ -74,7 +77,7 @@ def coco_config(root):
     return cfg
 
 
-def scoring(root, images):
+def scoring(root, images, encoded=False):
     """Score 100 full-size masks an image, the two metrics taking each image in turn."""
     rng = np.random.default_rng(0)
     shapes = outlines(rng, SCENES * DETECTIONS).reshape(SCENES, DETECTIONS, -1, 2)
@@ -107,15 +110,18 @@ def scoring(root, images):
         with timed(side, "score"):
             metrics[side] = METRICS.build(cfg.val_evaluator)
         metrics[side].dataset_meta = dict(classes=standards.classes_of("COCO"))
+    given = [encode_masks(m) if encoded else torch.from_numpy(m) for m in masks.view(bool)]
     for image in range(images):
         predicted = dict(
             bboxes=boxes[image % SCENES],
             labels=torch.from_numpy(labels[image]),
             scores=torch.from_numpy(rng.random(DETECTIONS) * np.linspace(1, 0.1, DETECTIONS) ** 4),
-            masks=torch.from_numpy(masks[image % SCENES].view(bool)),
         )
-        sample = dict(img_id=image, ori_shape=(HEIGHT, WIDTH), pred_instances=predicted)
         for side in sorted(metrics, reverse=image % 2 == 0):
+            # mmdet's metric edits the encoded masks that it is given.
+            own = given[image % SCENES]
+            found = dict(predicted, masks=list(map(dict, own)) if encoded else own)
+            sample = dict(img_id=image, ori_shape=(HEIGHT, WIDTH), pred_instances=found)
             with timed(side, "encode"):
                 metrics[side].process(None, [sample])
     for side in ("ours", "stock"):
@@ -161,7 +167,9 @@ def checking(root, images):
 
 
 if __name__ == "__main__":
-    benchmarks = dict(scoring=scoring, checking=checking)
+    benchmarks = dict(
+        scoring=scoring, scoring_encoded=partial(scoring, encoded=True), checking=checking
+    )
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("benchmark", choices=benchmarks)
     parser.add_argument("--images", type=int, required=True)
