@@ -37,8 +37,9 @@ class ImageNorm(nn.GroupNorm, Accelerated):
     """GroupNorm with one group: one mean and one variance per image."""
 
     def forward(self, x: Tensor) -> Tensor:
-        image_norm = maps.image_norm if self.impl == "reference" else dispatch.image_norm
-        return image_norm(x, self.weight, self.bias, self.eps)
+        if self.impl == "reference":
+            return maps.image_norm(x, self.weight, self.bias, self.eps)
+        return dispatch.image_norm(x, self.weight, self.bias, self.eps, insist=self.impl == "fused")
 
 
 def build_norm(norm_cfg: Config, channels: int) -> nn.Module:

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from ..errors import UserError
 from ..ops.block_types import BlockWeights, ShiftSettings
 from ..ops.dispatch import find_shift_blocks
+from ..ops.kernels.support import wants_kernels
 from ..ops.maps import shift
 from ..ops.modes import is_capturing
 from ..registry import MODELS
@@ -66,17 +67,20 @@ class ShiftStage(Stage, Accelerated):
     """Runs its blocks through one fused function where it can, and one by one otherwise."""
 
     def run(self, x: Tensor, blocks: Sequence[ShiftBlock]) -> Tensor:
-        if self.impl == "reference" or is_capturing():
+        insist = self.impl == "fused"
+        if self.impl == "reference" or (is_capturing() and not wants_kernels(x, insist)):
             return super().run(x, blocks)
-        weights = [found for block in blocks if (found := block.fusable_weights())]
-        fused = len(weights) == len(blocks) and find_shift_blocks(x, weights[0].fc1_weight)
+        found = [block.fusable_weights() for block in blocks]
+        weights = [block for block in found if block is not None]
+        fused = len(weights) == len(blocks) and find_shift_blocks(x, weights[0].fc1_weight, insist)
         if fused:
             settings = ShiftSettings(blocks[0].group, blocks[0].pixels, blocks[0].norm2.eps)
             return fused(x, weights, [block.drop_path.draw(x) for block in blocks], settings)
-        if self.impl == "fused":
+        if insist:
             raise UserError(
-                f"impl='fused' cannot run here ({x.device}, {x.dtype}). It needs the CPU, fp32 or "
-                "bf16, the default norm_cfg and act_cfg, and no hooks on blocks. Use impl='auto'."
+                f"impl='fused' cannot run here ({x.device}, {x.dtype}). It needs the CPU in fp32 "
+                "or bf16, or Triton and an A100 or H100 in bf16 or fp16 (--amp); the default "
+                "norm_cfg and act_cfg; and no hooks on blocks. Use impl='auto'."
             )
         return super().run(x, blocks)
 

@@ -11,6 +11,8 @@ from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
 from typing import Any
 
+import torch
+
 # OpenMP's threads spin for a moment after their work, and would slow the next contender.
 _SETTLE_SECONDS = 0.03
 _PRELOADED = ["shiftvit_mm", "mmdet.models.backbones", "timm"]
@@ -21,7 +23,8 @@ _resident: list[Any] = []
 def isolated(build: Callable[..., Any], *arguments: Any) -> Iterator[Callable[[str], Any]]:
     """Build an object in a new process, and give a function that calls its methods by name."""
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(_PRELOADED)
+    # Importing mmengine starts CUDA's driver, which a forked process then cannot use.
+    context.set_forkserver_preload([] if torch.cuda.is_available() else _PRELOADED)
     with ProcessPoolExecutor(1, context) as process:
         process.submit(_build, build, arguments).result()
 
