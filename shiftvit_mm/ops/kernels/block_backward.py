@@ -36,14 +36,15 @@ def hidden_grad(
     keep = tl.load(keeps + image)
 
     raw = tiles.product(x + row * CHANNELS, rows, weight1, left, CHANNELS, HIDDEN, ROWS, COLS)
-    tile = tiles.product(grad + row * CHANNELS, rows, weight2_t, left, CHANNELS, HIDDEN, ROWS, COLS)
     sums = tiles.load_row(row_sums, left, HIDDEN, COLS)
     unbiased = (raw - mean * sums) * scale
     before = unbiased + tiles.load_row(bias1, left, HIDDEN, COLS)
     cdf = tiles.normal_cdf(before)
     tiles.store_tile(hidden + row * HIDDEN, rows, left, keep * before * cdf, HIDDEN)
+    slope = keep * (cdf + before * 0.3989422804014327 * tl.exp(-0.5 * before * before))
 
-    tile *= keep * (cdf + before * 0.3989422804014327 * tl.exp(-0.5 * before * before))
+    tile = tiles.product(grad + row * CHANNELS, rows, weight2_t, left, CHANNELS, HIDDEN, ROWS, COLS)
+    tile *= slope
     tiles.store_tile(grad_hidden + row * HIDDEN, rows, left, tile, HIDDEN)
     tiles.store_column_sums(bias1_sums, left, tile, HIDDEN)
     tiles.store_grad_part(parts, tile * sums, tile * unbiased)

@@ -1,0 +1,110 @@
+"""Whether the kernels compute what the reference does."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from .compare import (
+    DTYPES,
+    Results,
+    Verdict,
+    all_of,
+    autocast,
+    build,
+    collect,
+    draw_images,
+    judge,
+    judge_model,
+    output_grad,
+)
+from .plan import Plan
+
+_LARGE_MEAN = 30
+_WINDOWS = 10
+_CURVE_GAP = 0.05  # Of the reference's fall in loss.
+
+
+def check_errors(plan: Plan, arch: str) -> Verdict:
+    # This mode fills new tensors with NaN, which exposes any element that is never written.
+    torch.use_deterministic_algorithms(True, warn_only=True)
+    images = draw_images(plan.small_shape, plan.device)
+    return all_of(
+        {
+            f"{dtype}, mean {mean}": judge_model(plan.archs[arch], images, dtype, mean=mean)
+            for dtype in plan.dtypes
+            for mean in (0, _LARGE_MEAN)
+        }
+    )
+
+
+def check_large_inputs(plan: Plan) -> Verdict:
+    """A detector's input, and maps of over 2^31 elements in the narrowest and the widest stage."""
+    images = draw_images(plan.timed_shapes[-1], plan.device)
+    verdicts = {"large images": judge_model(plan.shallow_arch, images, plan.dtype)}
+    for stage in (0, len(plan.shallow_arch["depths"]) - 1):
+        torch.cuda.empty_cache()
+        verdicts[f"huge batch, stage {stage + 1}"] = _judge_huge_batch(plan, stage)
+    return all_of(verdicts)
+
+
+def _judge_huge_batch(plan: Plan, stage: int) -> Verdict:
+    """Images are independent, so the reference needs only the two that get a gradient."""
+
+    def run(impl: str, x: Tensor, dtype: str | None) -> Results:
+        # A hidden map as wide as the input passes the limit too, in half the memory.
+        model = build({**plan.shallow_arch, "mlp_ratio": 1}, impl, plan.device)
+        layers = nn.Sequential(model.layers[stage].blocks[:1], model.get_submodule(f"norm{stage}"))
+        layers.to(torch.float32 if dtype else torch.float64)
+        x = x.detach().requires_grad_()
+        with autocast(plan.device, dtype):
+            out = layers[1](model.layers[stage].run(x, list(layers[0])))[[0, -1]]
+        out.backward(output_grad(out))
+        return collect(layers, [out], x.grad[[0, -1]])
+
+    _, height, width = plan.small_shape
+    shape = (height // 4, width // 4, plan.shallow_arch["embed_dims"] * 2**stage)
+    # The last image lies wholly past the limit, and drop path keeps it as it keeps the second.
+    count = (plan.huge_elements // torch.Size(shape).numel() + 2) // 3 * 3 + 2
+    x = torch.randn(count, *shape, device=plan.device, dtype=DTYPES[plan.dtype])
+    found, ends = run("fused", x, plan.dtype), x[[0, -1]]
+    verdict = judge(
+        found, run("reference", ends, plan.dtype), run("reference", ends.double(), None)
+    )
+    return verdict | dict(elements=x.numel())
+
+
+def check_training(plan: Plan) -> Verdict:
+    """From the same weights and batches, the two losses must fall together."""
+    curves = {impl: _train(plan, impl) for impl in ("fused", "reference")}
+    ours, theirs = (curve.view(_WINDOWS, -1).mean(1) for curve in curves.values())
+    fall = curves["reference"][0] - theirs[-1]
+    has_learnt = fall > 0.1 * curves["reference"][0]
+    return dict(
+        passed=bool(has_learnt and (ours - theirs).abs().max() < _CURVE_GAP * fall),
+        losses={impl: curve.nan_to_num(-1, -1).tolist() for impl, curve in curves.items()},
+    )
+
+
+def _train(plan: Plan, impl: str) -> Tensor:
+    """Every stage learns to give a fixed mixture of the colours beneath each of its pixels."""
+    model = build(plan.archs[plan.arch], impl, plan.device)
+    optimizer = torch.optim.AdamW(model.parameters(), lr=0.1 / plan.training_steps)
+    mixtures = [torch.randn(width, 3, 1, 1, device=plan.device) for width in model.out_channels]
+    losses = []
+    for _ in range(plan.training_steps):
+        images = draw_images(plan.small_shape, plan.device)
+        images += draw_images((len(images), 1, 1), plan.device)
+        with autocast(plan.device, plan.dtype):
+            outputs = model(images)
+        targets = (
+            F.conv2d(F.adaptive_avg_pool2d(images, output.shape[2:]), mixture) / 2
+            for output, mixture in zip(outputs, mixtures, strict=True)
+        )
+        loss = torch.stack(
+            [F.mse_loss(o.float(), t) for o, t in zip(outputs, targets, strict=True)]
+        )
+        optimizer.zero_grad()
+        loss.mean().backward()
+        optimizer.step()
+        losses.append(loss.detach().mean())
+    return torch.stack(losses)

@@ -1,0 +1,68 @@
+"""The sizes of the checks: in earnest, and in a rehearsal through Triton's interpreter."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from ...models.backbone import Config
+from ...models.shiftvit import PRESETS
+
+Shape = tuple[int, int, int]
+
+
+@dataclass(frozen=True)
+class Plan:
+    device: str
+    dtypes: tuple[str, ...]  # Errors are checked in each. All else uses the first.
+    archs: Mapping[str, Config]
+    arch: str  # The one that is timed and trained.
+    small_shape: Shape
+    timed_shapes: tuple[Shape, ...]
+    huge_elements: int
+    training_steps: int
+    rounds: int
+    steps_per_round: int
+    compiler: str
+    processes: int
+    seconds: float
+
+    @property
+    def dtype(self) -> str:
+        return self.dtypes[0]
+
+    @property
+    def shallow_arch(self) -> Config:
+        """Every width of `arch`, for checks that gain nothing from its depth."""
+        arch = self.archs[self.arch]
+        return {**arch, "depths": [min(depth, 2) for depth in arch["depths"]]}
+
+
+FULL = Plan(
+    device="cuda",
+    dtypes=("bf16", "fp16"),
+    archs=PRESETS,
+    arch="tiny",
+    small_shape=(3, 131, 203),
+    timed_shapes=((256, 224, 224), (2, 800, 1344)),
+    huge_elements=2**31,
+    training_steps=200,
+    rounds=5,
+    steps_per_round=3,
+    compiler="inductor",
+    processes=24,
+    seconds=455,
+)
+REHEARSAL = Plan(
+    device="cpu",
+    dtypes=("fp16",),
+    archs={"toy": dict(embed_dims=24, depths=(1, 1), mlp_ratio=2, shift_div=12)},
+    arch="toy",
+    small_shape=(2, 19, 27),
+    timed_shapes=((1, 32, 32),),
+    huge_elements=2**8,
+    training_steps=10,
+    rounds=1,
+    steps_per_round=1,
+    compiler="aot_eager",
+    processes=1,
+    seconds=3600,
+)

@@ -1,0 +1,47 @@
+"""Run both passes under compute-sanitizer's memcheck, which starts this module as its program."""
+
+import os
+import shutil
+import subprocess
+import sys
+
+from ...errors import UserError
+from .compare import Verdict, build, draw_images, run_model
+from .plan import FULL, REHEARSAL, Plan
+
+_OPTIONS = ("--error-exitcode=1", "--report-api-errors=no", "--padding=256")
+
+
+def check_sanitizer(plan: Plan) -> Verdict:
+    command = [sys.executable, "-m", __name__, plan.device]
+    if plan.device == "cuda":
+        tool = shutil.which("compute-sanitizer") or shutil.which(
+            "/usr/local/cuda/bin/compute-sanitizer"
+        )
+        if not tool:
+            raise UserError("compute-sanitizer is missing. Put the CUDA toolkit on the PATH.")
+        command = [tool, *_OPTIONS, *command]
+    # In the caching allocator's large blocks, an overrun would land in valid memory.
+    environment = os.environ | {
+        "PYTORCH_NO_CUDA_MEMORY_CACHING": "1",
+        "PYTHONPATH": os.pathsep.join(sys.path),
+    }
+    done = subprocess.run(
+        command, env=environment, capture_output=True, text=True, timeout=plan.seconds / 2
+    )
+    output = (done.stdout + done.stderr)[-4000:]
+    if plan.device != "cuda" and not done.returncode:
+        return dict(passed=None, note="needs a GPU; its program ran")
+    return dict(
+        passed=not done.returncode and "ERROR SUMMARY: 0 errors" in done.stdout, output=output
+    )
+
+
+def _exercise(plan: Plan) -> None:
+    model = build(plan.shallow_arch, "fused", plan.device)
+    for shape in (plan.small_shape, (1, 4, 4)):
+        run_model(model, draw_images(shape, plan.device), plan.dtype)["outputs"].cpu()
+
+
+if __name__ == "__main__":
+    _exercise(FULL if sys.argv[1] == FULL.device else REHEARSAL)

@@ -1,0 +1,37 @@
+"""Check and time the Triton kernels on an A100 or H100.
+
+Compares them with the reference, runs them under torch.compile, DDP, a CUDA graph and
+compute-sanitizer, and times them beside their peers. Stops within 8 minutes, writes JSON, and
+exits with 1 if anything failed.
+
+Example:
+  shiftvit-mm check_gpu --out gpu.json
+  shiftvit-mm check_gpu --only errors speed
+"""
+
+import argparse
+import time
+from pathlib import Path
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--out", type=Path, metavar="FILE", help="for the JSON (default: new, in work_dirs/)")
+    add(
+        "--only",
+        nargs="+",
+        metavar="PART",
+        help="errors, sanitizer, training, compile, repeatable, with_cp, ddp, cuda_graph, speed, "
+        "large (default: all)",
+    )
+    add("--rehearse", action="store_true", help="toy sizes on the CPU, in Triton's interpreter")
+
+
+def run(args: argparse.Namespace) -> int:
+    from ...apis.check_gpu.run import PARTS, check_gpu
+
+    out = args.out or Path("work_dirs", time.strftime("check_gpu-%Y%m%d-%H%M%S.json"))
+    outcome = check_gpu(out, only=args.only or PARTS, rehearse=args.rehearse)
+    print(outcome.table())
+    print(f"Results are in {out}")
+    return int(outcome.has_failed)

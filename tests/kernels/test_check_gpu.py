@@ -1,0 +1,89 @@
+import dataclasses
+import json
+import math
+import multiprocessing
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+import torch
+
+from shiftvit_mm.apis.check_gpu import run, speed, workers
+from shiftvit_mm.apis.check_gpu.compare import judge
+from shiftvit_mm.apis.check_gpu.plan import FULL, REHEARSAL
+from shiftvit_mm.cli import main
+
+pytest.importorskip("triton")
+ROOT = Path(__file__).parents[2]
+
+
+@pytest.mark.parametrize(
+    "ours, theirs, passed",
+    [(0.19, 0.1, True), (0.21, 0.1, False), (math.nan, 0.1, False), (0.1, math.inf, False)],
+)
+def test_the_tolerance_rule(ours, theirs, passed):
+    verdict = judge(*({"out": torch.ones(4) + error} for error in (ours, theirs, 0)))
+    assert verdict["passed"] is passed
+    json.dumps(verdict, allow_nan=False)
+
+
+def test_a_goal_is_held_against_the_fastest_peer_and_needs_them_all():
+    goal = speed._INFERENCE_GOALS[1]
+    rows = {"fused": dict(ms=10), "mmdet-swin": dict(ms=50)}
+    assert not speed._judge_goal(goal, rows, FULL)["passed"]
+    for ms, passed in ((19, False), (20, True)):
+        peer = {"timm-swin+compile": dict(ms=ms)}
+        assert speed._judge_goal(goal, rows | peer, FULL)["passed"] is passed
+
+
+def test_the_time_limit_ends_a_process_that_hangs():
+    def hang():
+        with workers.time_limit(time.time() + 0.1):
+            time.sleep(60)
+
+    process = multiprocessing.get_context("fork").Process(target=hang)
+    process.start()
+    process.join()
+    assert process.exitcode == -signal.SIGALRM
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="there is a GPU")
+def test_without_a_gpu_it_says_so_and_writes_nothing(tmp_path, capsys):
+    assert main(["check_gpu", "--out", str(tmp_path / "gpu.json")]) == 1
+    assert "--rehearse" in capsys.readouterr().err
+    assert not list(tmp_path.iterdir())
+
+
+def test_what_time_leaves_undone_is_recorded_as_failed(tmp_path, monkeypatch):
+    monkeypatch.setattr(run, "REHEARSAL", dataclasses.replace(REHEARSAL, seconds=0))
+    out = tmp_path / "gpu.json"
+    assert main(["check_gpu", "--rehearse", "--out", str(out)]) == 1
+    written = out.read_text()
+    checks = json.loads(written)["checks"]
+    assert {"errors, toy", "sanitizer", "large"} < set(checks)
+    assert all(verdict["passed"] is False for verdict in checks.values())
+    assert main(["check_gpu", "--rehearse", "--out", str(out)]) == 1
+    assert out.read_text() == written
+
+
+def test_a_rehearsal_passes_and_approves_nothing(tmp_path):
+    out = tmp_path / "gpu.json"
+    command = [ROOT / "tools/check_gpu.py", "--rehearse", "--only", "large", "--out", out]
+    subprocess.run([sys.executable, *command], check=True)
+    report = json.loads(out.read_text())
+    assert report["checks"]["large"]["passed"]
+    assert report["ready_for_auto"] is False
+
+
+def test_importing_and_running_the_package_leaves_triton_alone():
+    code = (
+        "import sys, torch; from shiftvit_mm.models import ShiftViT; "
+        "ShiftViT(dict(embed_dims=12, depths=[1]))(torch.zeros(1, 3, 8, 8)); "
+        "print(*(name for name in sys.modules if 'triton' in name or 'ops.kernels' in name))"
+    )
+    modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert "shiftvit_mm.ops.kernels.operators" in modules
+    assert "triton" not in modules
