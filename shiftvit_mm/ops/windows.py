@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from .maps import pad_to_multiple, round_up
-from .modes import is_eager_cpu
+from .modes import is_capturing, is_eager_cpu
 
 _MASKED_LOGIT = -100.0
 
@@ -83,4 +83,7 @@ def window_attention(qkv: Tensor, bias: Tensor, regions: Tensor | None) -> Tenso
     else:
         query, key, value = heads.unbind(0)
         attended = F.scaled_dot_product_attention(query, key, value, bias)
-    return attended.transpose(1, 2).flatten(2)
+    attended = attended.transpose(1, 2)
+    if is_capturing():  # Export may swap the attention kernel, and with it the result's strides.
+        attended = attended.clone(memory_format=torch.contiguous_format)
+    return attended.flatten(2)
