@@ -25,8 +25,10 @@ _GPU_PASSES = 20
 
 @dataclass(frozen=True)
 class Cost:
-    parameters: int
-    gmacs: float
+    """None stands for what has not been measured."""
+
+    parameters: int | None = None
+    gmacs: float | None = None
     images_per_second: float | None = None
     largest_batch: int | None = None
 

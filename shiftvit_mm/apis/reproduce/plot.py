@@ -46,7 +46,7 @@ def plot(request: Request, lines: Sequence[Line]) -> Figure:
 def _panels(lines: Sequence[Line], quick: bool) -> dict[tuple[str, str], list[_Point]]:
     panels = defaultdict(list)
     for line in lines:
-        speed = line.cost and line.cost.images_per_second
+        speed = line.cost.images_per_second
         if not speed or line.metric != line.row.metrics[0].name:
             continue
         dataset = line.row.dataset.title

@@ -46,12 +46,12 @@ def figure(value: float | None, style: str, missing: str = "") -> str:
 def _cells(line: Line, has_largest_batch: bool) -> dict[str, str]:
     cost = line.cost
     costs = {
-        "Parameters (M)": figure(cost and cost.parameters / 1e6, ".2f", _NOT_RUN),
-        "GMACs": figure(cost and cost.gmacs, ".4g", _NOT_RUN),
-        "Images/s": figure(cost and cost.images_per_second, ".2f", _NOT_RUN),
+        "Parameters (M)": figure(cost.parameters and cost.parameters / 1e6, ".2f", _NOT_RUN),
+        "GMACs": figure(cost.gmacs, ".4g", _NOT_RUN),
+        "Images/s": figure(cost.images_per_second, ".2f", _NOT_RUN),
     }
     if has_largest_batch:
-        costs["Largest batch"] = figure(cost and cost.largest_batch, "d", _NOT_RUN)
+        costs["Largest batch"] = figure(cost.largest_batch, "d", _NOT_RUN)
     return {
         "Model": line.row.name,
         "Metric": line.metric,

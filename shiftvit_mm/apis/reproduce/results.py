@@ -25,7 +25,7 @@ class Line:
 
     row: Row
     metric: str
-    cost: Cost | None
+    cost: Cost
     published: float | None
     measured: float | None
     trial: float | None
@@ -61,12 +61,13 @@ def read_lines(request: Request) -> list[Line]:
 def _line(request: Request, row: Row, metric: Metric) -> Line:
     folder = request.folder_of(row)
     record, scores = read_record(folder), _read(scores_file(folder, metric))
-    counted = None if request.quick else Cost(row.parameters, row.gmacs)
+    counted = Cost() if request.quick else Cost(row.parameters, row.gmacs)
     known = row, metric.name, _read_cost(request, row) or counted, row.published.get(metric.name)
     if record is None or metric.key not in scores:
         return Line(*known, None, None, "unfinished" if record and not scores else "not run")
     score = scores[metric.key] * metric.scale
-    return Line(*known, *((None, score) if record.trial else (score, None)), _status(record))
+    measured, trial = (None, score) if record.trial else (score, None)
+    return Line(*known, measured, trial, _status(record))
 
 
 def _status(record: Record) -> str:

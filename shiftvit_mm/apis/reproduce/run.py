@@ -42,17 +42,13 @@ def reproduce(request: Request) -> Outcome:
             failures[name] = str(error)
         if work.steps:
             write_report(request)
-    return Outcome(report(request), failures)
+    return Outcome(_measure_and_report(request, [work.job for work in plan]), failures)
 
 
 @explained_failures()
 def report(request: Request) -> Path:
     """Measure the chosen rows' costs, which needs no data, and report what has been run."""
-    say("Measuring parameters, multiply-adds and speed.")
-    for row in request.rows:
-        if row in request.table.rows:
-            measure_once(Job(row, request))
-    return write_report(request)
+    return _measure_and_report(request, [Job(row, request) for row in request.rows])
 
 
 @explained_failures()
@@ -71,3 +67,11 @@ def describe_plan(request: Request) -> str:
         lines += ["", f"# {name}{state}"]
         lines += [shlex.join(command_line(step, request.processes)) for step in work.steps]
     return "\n".join([*lines, "", f"# Then the report, {request.table_name}.md, .csv and .png."])
+
+
+def _measure_and_report(request: Request, jobs: list[Job]) -> Path:
+    say("Measuring parameters, multiply-adds and speed.")
+    for job in jobs:
+        if job.row in request.table.rows:
+            measure_once(job)
+    return write_report(request)
