@@ -90,7 +90,7 @@ def _session(
     options.intra_op_num_threads = torch.get_num_threads()
     usual = {name: graph.get_buffer(name).clone() for name in settings}
     values = {
-        name: onnxruntime.OrtValue.ortvalue_from_numpy(np.float32([value]))
+        name: onnxruntime.OrtValue.ortvalue_from_numpy(np.array([value], np.float32))
         for name, value in settings.items()
     }
     for name, value in settings.items():

@@ -48,8 +48,9 @@ def _(boxes: Tensor, scores: Tensor, floor: Tensor, iou: float, most: int) -> Te
 
 
 def nms_in_onnx(boxes: Any, scores: Any, floor: Any, iou: float, most: int) -> Any:
-    from onnxscript import opset18 as op
+    import onnxscript
 
+    op: Any = onnxscript.opset18  # It takes plain numbers too, which its annotations deny.
     selected = op.NonMaxSuppression(
         op.Unsqueeze(boxes, [0]), op.Unsqueeze(scores, [0, 1]), [most], [iou], floor
     )
