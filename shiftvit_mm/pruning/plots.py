@@ -51,7 +51,9 @@ def plot_spectra(profiles: Mapping[str, Sequence[BlockProfile]], path: Path) -> 
     for name, blocks in profiles.items():
         for index, (axes, block) in enumerate(zip(grid.flat, blocks, strict=False)):
             amplitude = np.array(block.spectrum, dtype=float)
-            axes.semilogy(FREQUENCIES, amplitude / amplitude[0], ".-", label=name)
+            held = np.isfinite(amplitude)  # A small map lacks some frequencies.
+            relative = amplitude[held] / amplitude[0]
+            axes.semilogy(np.array(FREQUENCIES)[held], relative, ".-", label=name)
             removed = ", no attention" if block.attention_entropy is None else ""
             axes.set_title(f"block {index}{removed}")
     for axes in grid.flat[count:]:

@@ -70,7 +70,9 @@ def benchmark_removal(
     weights, device, rows = read_checkpoint(source) if source else None, get_device(), []
     with library_scope(cfg):
         if data and weights:
-            prepare_data(cfg, Path(data), training=False, classes=stored_classes(weights))
+            classes = stored_classes(weights)
+            held_out = weights.meta.get("dataset_meta", {}).get("held_out")
+            prepare_data(cfg, Path(data), training=False, classes=classes, held_out=held_out)
         model: Any = build_model(cfg).eval().to(device)
         if weights:
             load_weights(model, weights)
