@@ -1,5 +1,7 @@
 """Whether the kernels compute what the reference does."""
 
+from typing import Any
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -57,20 +59,24 @@ def _judge_huge_batch(plan: Plan, stage: int) -> Verdict:
         layers.to(torch.float32 if dtype else torch.float64)
         x = x.detach().requires_grad_()
         with autocast(plan.device, dtype):
-            out = layers[1](model.layers[stage].run(x, list(layers[0])))[[0, -1]]
+            out = _ends(layers[1](model.layers[stage].run(x, list(layers[0]))))
         out.backward(output_grad(out))
-        return collect(layers, [out], x.grad[[0, -1]])
+        return collect(layers, [out], _ends(x.grad))
 
     _, height, width = plan.small_shape
     shape = (height // 4, width // 4, plan.shallow_arch["embed_dims"] * 2**stage)
     # The last image lies wholly past the limit, and drop path keeps it as it keeps the second.
     count = (plan.huge_elements // torch.Size(shape).numel() + 2) // 3 * 3 + 2
     x = torch.randn(count, *shape, device=plan.device, dtype=DTYPES[plan.dtype])
-    found, ends = run("fused", x, plan.dtype), x[[0, -1]]
+    found, ends = run("fused", x, plan.dtype), _ends(x)
     verdict = judge(
         found, run("reference", ends, plan.dtype), run("reference", ends.double(), None)
     )
     return verdict | dict(elements=x.numel())
+
+
+def _ends(batch: Any) -> Tensor:
+    return batch[:: len(batch) - 1]
 
 
 def check_training(plan: Plan) -> Verdict:

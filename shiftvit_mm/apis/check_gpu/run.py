@@ -37,6 +37,8 @@ _SIDE_BY_SIDE = {
 }
 PARTS = ("errors", *_SIDE_BY_SIDE, "speed", "large")
 _SHARE_BEFORE_TIMING = 0.6
+# Each of the many processes would otherwise take every core.
+_SHARING_CORES = {"OMP_NUM_THREADS": "1", "TORCHINDUCTOR_COMPILE_THREADS": "4"}
 _WORDS = {True: "ok", False: "FAILED", None: "not run"}
 _COLUMNS = {
     "case": ("case", "{}"),
@@ -87,8 +89,7 @@ def check_gpu(out: Path, *, only: Sequence[str] = PARTS, rehearse: bool = False)
     plan = REHEARSAL if rehearse else FULL
     outcome = Outcome(out, _describe(plan))
     outcome.record({})
-    # Each compiling process would otherwise start a helper for every core.
-    settings = {"TRITON_INTERPRET": str(int(rehearse)), "TORCHINDUCTOR_COMPILE_THREADS": "4"}
+    settings = _SHARING_CORES | {"TRITON_INTERPRET": str(int(rehearse))}
     with patch.dict(os.environ, settings), ThreadPoolExecutor(plan.processes) as pool:
         _run(plan, only, pool, outcome)
     is_whole = not rehearse and set(only) == set(PARTS)

@@ -176,8 +176,10 @@ def gather_moments(
     pivot = tl.load(parts + 1)
     sums = tl.zeros((_PARTS_AT_ONCE,), tl.float32)
     squares = tl.zeros((_PARTS_AT_ONCE,), tl.float32)
-    for start in range(0, tiles, _PARTS_AT_ONCE):
+    start = 0
+    while start < tiles:  # Triton 3.6's interpreter fails on a range with a run-time end.
         tile = start + tl.arange(0, _PARTS_AT_ONCE)
+        start += _PARTS_AT_ONCE
         count = tl.load(parts + tile * 3, tile < tiles, 0.0)
         offset = tl.load(parts + tile * 3 + 1, tile < tiles, 0.0) - pivot
         sums += count * offset
@@ -210,8 +212,10 @@ def gather_grad_means(
     parts += image * tiles * 2
     plain = tl.zeros((_PARTS_AT_ONCE,), tl.float32)
     weighted = tl.zeros((_PARTS_AT_ONCE,), tl.float32)
-    for start in range(0, tiles, _PARTS_AT_ONCE):
+    start = 0
+    while start < tiles:
         tile = start + tl.arange(0, _PARTS_AT_ONCE)
+        start += _PARTS_AT_ONCE
         plain += tl.load(parts + tile * 2, tile < tiles, 0.0)
         weighted += tl.load(parts + tile * 2 + 1, tile < tiles, 0.0)
     return tl.sum(plain, 0) / size, tl.sum(weighted, 0) / size
