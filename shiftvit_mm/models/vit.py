@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from math import isqrt
-from typing import Self
+from typing import Self, cast
 
 import torch
 import torch.nn.functional as F
@@ -97,7 +97,8 @@ class VisionTransformer(Backbone):
             raise UserError(
                 f"The input has shape {tuple(images.shape)}. Give (N, {self.in_channels}, H, W)."
             )
-        patches = apply_strided(self.patch_embed["proj"], images.permute(0, 2, 3, 1))
+        stem = cast(nn.Conv2d, self.patch_embed["proj"])
+        patches = apply_strided(stem, images.permute(0, 2, 3, 1))
         batch, rows, columns, width = patches.shape
         x = torch.cat([self.cls_token.expand(batch, -1, -1), patches.flatten(1, 2)], dim=1)
         x, sizes = x + _resize_positions(self.pos_embed, rows, columns), None
