@@ -3,9 +3,9 @@
 from wrapt import register_post_import_hook
 
 from . import (
-    bundled_bases,
     cpu_amp,
     cpu_distributed,
+    external_bases,
     idle_warnings,
     mmcv_ops,
     multimodal,
@@ -26,6 +26,6 @@ _REMEDIES = {
 def arm() -> None:
     safe_globals.allow_checkpoint_classes()
     idle_warnings.silence()
-    bundled_bases.allow_ours()
+    external_bases.find_by_module()
     for module, remedy in _REMEDIES.items():
         register_post_import_hook(remedy, module)

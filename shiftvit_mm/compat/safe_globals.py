@@ -22,13 +22,12 @@ def allow_checkpoint_classes() -> None:
         "scalar": np.float64(0).__reduce__()[0],
     }
     numeric_codes = "?" + np.typecodes["AllInteger"] + np.typecodes["Float"]
+    dtypes = {type(np.dtype(code)) for code in numeric_codes}
+    classes = (HistoryBuffer, Namespace, np.ndarray, np.dtype, *dtypes)
     torch.serialization.add_safe_globals(
         [
-            HistoryBuffer,
-            Namespace,
-            np.ndarray,
-            np.dtype,
-            *{type(np.dtype(code)) for code in numeric_codes},
+            # With their names, or another library's `with safe_globals(...)` would remove them.
+            *((kind, f"{kind.__module__}.{kind.__qualname__}") for kind in classes),
             (_history_statistic, "builtins.getattr"),
             # numpy 2 renamed its core package, and files of both ages are about.
             *(

@@ -52,7 +52,11 @@ def decode_image(path: StrPath, *, upright: bool = True) -> np.ndarray:
     """Read an image whose size has been checked."""
     flags = cv2.IMREAD_COLOR if upright else cv2.IMREAD_COLOR | cv2.IMREAD_IGNORE_ORIENTATION
     with open(path, "rb") as file:  # noqa: PTH123  (making a Path costs more than a small image)
-        image = cv2.imdecode(np.frombuffer(file.read(), np.uint8), flags)
+        content = file.read()
+    if upright and content[8:12] == b"WEBP":  # OpenCV 4 overlooks this format's orientation.
+        with open_image(path) as stored:
+            return np.asarray(ImageOps.exif_transpose(stored).convert("RGB"))[..., ::-1].copy()
+    image = cv2.imdecode(np.frombuffer(content, np.uint8), flags)
     if image is None:
         raise UserError(f"{path} is cut short or damaged. Replace or remove it.")
     return image

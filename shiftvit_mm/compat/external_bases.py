@@ -1,0 +1,29 @@
+"""mmengine resolves `_base_ = 'library::file.py'` through a fixed list of distribution names.
+
+The list lacks us, and a fork installs the same modules under other names.
+"""
+
+from importlib.util import find_spec
+from pathlib import Path
+
+from mmengine import Config
+
+from ..paths import CONFIG_ROOT
+from ..tasks import Task
+
+
+def find_by_module() -> None:
+    stock_get_cfg_path = Config._get_cfg_path
+
+    def get_cfg_path(base: str, filename: str) -> tuple[str, str | None]:
+        library, _, name = base.rpartition("::")
+        if library == "shiftvit_mm":
+            return str(CONFIG_ROOT / name), None
+        spec = find_spec(library) if library in (task.library for task in Task) else None
+        if spec and spec.origin:
+            path = Path(spec.origin).parent / ".mim" / "configs" / name
+            if path.is_file():
+                return str(path), library
+        return stock_get_cfg_path(base, filename)
+
+    Config._get_cfg_path = staticmethod(get_cfg_path)  # type: ignore[assignment,method-assign]
