@@ -55,11 +55,12 @@ def _judge_huge_batch(plan: Plan, stage: int) -> Verdict:
     def run(impl: str, x: Tensor, dtype: str | None) -> Results:
         # A hidden map as wide as the input passes the limit too, in half the memory.
         model = build({**plan.shallow_arch, "mlp_ratio": 1}, impl, plan.device)
-        layers = nn.Sequential(model.layers[stage].blocks[:1], model.get_submodule(f"norm{stage}"))
+        block, norm = model.layers[stage].blocks[0], model.get_submodule(f"norm{stage}")
+        layers = nn.Sequential(block, norm)
         layers.to(torch.float32 if dtype else torch.float64)
         x = x.detach().requires_grad_()
         with autocast(plan.device, dtype):
-            out = _ends(layers[1](model.layers[stage].run(x, list(layers[0]))))
+            out = _ends(norm(model.layers[stage].run(x, [block])))
         out.backward(output_grad(out))
         return collect(layers, [out], _ends(x.grad))
 
