@@ -18,6 +18,8 @@ Types = Mapping[str, Collection[str]]
 
 _COMMON_TYPES: Types = {
     "backbone": {
+        "ResNet",
+        "ResNetV1c",
         "ShiftViT",
         "shiftvit_mm.ShiftViT",
         "shiftvit_mm.SwinTransformer",
@@ -33,6 +35,7 @@ _WORDS: Mapping[str, Collection[str]] = {
     "arch": {form.format(size) for size in _SIZES for form in ("{}", "{}_light", "deit_{}")},
     "out_type": {"cls_token", "featmap"},
     "mask_format": {"bitmap", "rle"},
+    "style": {"pytorch", "caffe"},
     "impl": {"auto", "reference", "fused"},
     "mode": {"whole", "slide", "original", "classy_vision"},
     "edge": {"short", "long", "width", "height"},
@@ -44,6 +47,8 @@ _WORDS: Mapping[str, Collection[str]] = {
         *("flip", "flip_direction"),
     },
 }
+# These are cut out before the model is built, so the files that they name are never read.
+INITIAL_WEIGHT_KEYS = {"init_cfg", "pretrained"}
 _MOST_ENTRIES = 20_000
 _DEEPEST = 16
 _LARGEST_SIDE = 16_384
@@ -102,8 +107,8 @@ def _is_admitted(place: _Place, value: Any, types: Types) -> bool:
     if isinstance(value, str):
         if place == ("custom_imports", "imports"):
             return value.partition(".")[0] == "shiftvit_mm"  # Checked, but never imported.
-        # `init_cfg` is cut out before the model is built, so the file that it names is not read.
-        return "init_cfg" in place or value in _WORDS.get(key, ())
+        is_cut_out = place[0] == "model" and not INITIAL_WEIGHT_KEYS.isdisjoint(place)
+        return is_cut_out or value in _WORDS.get(key, ())
     if isinstance(value, int | float):
         return key not in _SIDE_KEYS or value <= _LARGEST_SIDE
     return value is None

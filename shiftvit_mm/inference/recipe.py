@@ -9,7 +9,7 @@ from mmengine.registry import DATASETS
 from ..engine.model import library_scope
 from ..errors import UserError
 from ..tasks import Task
-from .allow_list import admit, refuse
+from .allow_list import INITIAL_WEIGHT_KEYS, admit, refuse
 from .task_table import support_for
 
 
@@ -68,7 +68,7 @@ def _parts(cfg: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _recipe(task: Task, parts: Mapping[str, Any]) -> Config:
-    model = _without_init_cfg(parts["model"]) | {"train_cfg": None}
+    model = _without_initial_weights(parts["model"]) | {"train_cfg": None}
     if parts["data_preprocessor"] is not None:
         model.setdefault("data_preprocessor", parts["data_preprocessor"])
     return Config(
@@ -80,9 +80,13 @@ def _recipe(task: Task, parts: Mapping[str, Any]) -> Config:
     )
 
 
-def _without_init_cfg(value: Any) -> Any:
+def _without_initial_weights(value: Any) -> Any:
     if isinstance(value, Mapping):
-        return {key: _without_init_cfg(item) for key, item in value.items() if key != "init_cfg"}
+        return {
+            key: _without_initial_weights(item)
+            for key, item in value.items()
+            if key not in INITIAL_WEIGHT_KEYS
+        }
     if isinstance(value, list | tuple):
-        return type(value)(_without_init_cfg(item) for item in value)
+        return type(value)(_without_initial_weights(item) for item in value)
     return value

@@ -57,7 +57,6 @@ def test_every_bundled_config_is_admitted(name):
         ("detection", ("model", "backbone", "init_cfg"), {"type": "payload.Thing"}),
         ("detection", ("custom_imports",), {"imports": ["payload"]}),
         ("detection", (*PIPELINE, 1, "scale"), (10**6, 10**6)),
-        ("segmentation", ("model", "pretrained"), "weights.pth"),
         ("segmentation", ("model", "decode_head", "loss_decode", "class_weight"), "weights.pkl"),
         ("classification", (*PIPELINE, 1), {"type": "NumpyToPIL", "dtype": EXPRESSION}),
         ("classification", (*PIPELINE, 1, "dtype"), EXPRESSION),
@@ -84,9 +83,10 @@ def test_commands_refuse_python_text_and_pickled_calls(command, capsys):
         assert message in capsys.readouterr().err
 
 
-def test_init_cfg_is_never_followed():
+def test_initial_weights_are_never_fetched():
     config = untrained.config("detection").to_dict()
     config["model"]["backbone"]["init_cfg"] = dict(type="Pretrained", checkpoint=EXPRESSION)
+    config["model"]["pretrained"] = EXPRESSION
     assert EXPRESSION not in str(stored_recipe({"config": config}).to_dict())
 
 
@@ -111,7 +111,9 @@ def places(value, place=()):
 def test_text_is_refused_wherever_it_stands(task, data):
     config = copy.deepcopy(untrained.config(task).to_dict())
     built = [p for p in places(config) if p[:1] == ("model",) or p[:3] == PIPELINE]
-    place = data.draw(st.sampled_from([p for p in built if "init_cfg" not in p]))
+    place = data.draw(
+        st.sampled_from([p for p in built if not {"init_cfg", "pretrained"} & set(p)])
+    )
     functools.reduce(getitem, place[:-1], config)[place[-1]] = EXPRESSION
     with pytest.raises(UserError, match="--config"):
         stored_recipe({"config": config})
