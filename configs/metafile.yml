@@ -1081,3 +1081,15 @@ Models:
       - Task: Semantic Segmentation
         Dataset: ADE20K
         Metrics: {mIoU: null, mIoU(ms+flip): null}
+  - Name: mask_rcnn_swin_t_25_coco
+    In Collection: Attention removal
+    Config: configs/attention_removal/mask_rcnn_swin_t_25_coco.py
+    Metadata:
+      Parameters: 46568343
+      FLOPs: 256923000000
+      Tables: [attention_removal]
+      Starts From: swin_t_imagenet
+    Results:
+      - Task: Instance Segmentation
+        Dataset: COCO
+        Metrics: {box AP: null, mask AP: null}

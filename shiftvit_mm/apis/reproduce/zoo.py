@@ -94,7 +94,7 @@ TABLES = {
             "attention_removal",
             "Attention removal",
             IMAGENET,
-            ("deit_b_imagenet", "deit_b_40"),
+            ("deit_b_imagenet", "deit_b_40", "swin"),
             has_largest_batch=True,
         ),
     )
