@@ -5,13 +5,14 @@ from torch import Tensor
 
 from . import block_backward, block_forward, norm
 
-# These sizes come from the compiler's reports, and no timing has yet confirmed them. None spills
-# registers, and where possible two programs fit on a multiprocessor (128 registers at 8 warps).
+# These sizes come from the compiler's reports, and no timing has yet confirmed them. They avoid
+# spills, and try to fit two programs on a multiprocessor (128 registers at 8 warps).
 _COLS = 128
 _BACKWARD_COLS = 64
 _NORM_ROWS = 64
-# The widths at which `whole_block` holds every channel in registers, with its COLS and CHUNK.
-_WHOLE_BLOCK = {96: (64, 32), 128: (64, 32), 192: (128, 64)}
+# The widths at which `whole_block` holds every channel in registers, and its COLS for each.
+_WHOLE_BLOCK_COLS = {96: 64, 128: 64, 192: 128}
+_CHUNK = 32
 
 
 class _Tiling:
@@ -51,12 +52,12 @@ def shift_blocks(
 ) -> tuple[Tensor, Tensor, Tensor]:
     t = _Tiling(x)
     depth, units, channels = weight1.shape
-    cols, chunk = _WHOLE_BLOCK.get(channels, (_COLS, None))
+    is_whole, cols = channels in _WHOLE_BLOCK_COLS, _WHOLE_BLOCK_COLS.get(channels, _COLS)
     grid, hidden_grid, shift = t.grid(channels, cols), t.grid(units, cols), t.steps(shift)
     options = t.options | dict(COLS=cols)
     inputs, moments = x.new_empty((depth if save else 0, *x.shape)), t.floats(depth, len(x), 2)
     parts, next_parts = t.floats(*grid, 3), t.floats(*grid, 3)
-    hidden = None if chunk else x.new_empty((*x.shape[:3], units))
+    hidden = None if is_whole else x.new_empty((*x.shape[:3], units))
     row_sums = weight1.sum(2, dtype=torch.float32)
     slots = iter(inputs.unbind())
 
@@ -73,9 +74,9 @@ def shift_blocks(
     ):
         x, out = out, next_map()
         fc2 = (w2, b2, keep, out, next_parts, t.pixels, t.width, step)
-        if chunk:
+        if is_whole:
             block_forward.whole_block[(t.bands,)](
-                x, parts, *fc1, *fc2, eps, GROUP=group, CHUNK=chunk, num_stages=2, **options
+                x, parts, *fc1, *fc2, eps, GROUP=group, CHUNK=_CHUNK, num_stages=2, **options
             )
         else:
             block_forward.first_product[hidden_grid](

@@ -10,7 +10,7 @@ from torch.utils._python_dispatch import is_in_torch_dispatch_mode
 # Whether impl='auto' takes the kernels. Set it once `shiftvit-mm check_gpu` has passed on a GPU.
 CHOSEN_BY_AUTO = False
 
-# The A100 and the H100 families. Cards between them have too little shared memory for these tiles.
+# The A100 and the H100 families. The tests compile the kernels for these alone.
 CAPABILITIES = ((8, 0), (9, 0))
 _MAX_SIDE = 2**15  # A shifted pixel's index in its image has 32 bits.
 HAS_TRITON = find_spec("triton") is not None
