@@ -19,7 +19,7 @@ CONFIG_PACKAGES = sorted(
 setup(
     name="shiftvit_mm",
     version=VERSION,
-    description="ShiftViT and Swin backbones for OpenMMLab detection, segmentation and classification",
+    description="ShiftViT and Swin backbones for mmdet, mmseg and mmpretrain",
     long_description=(ROOT / "README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",
     license="Apache-2.0",

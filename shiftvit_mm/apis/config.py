@@ -4,7 +4,7 @@ import copy
 import difflib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 from mmengine import Config
 
@@ -12,7 +12,7 @@ from ..errors import UserError
 from ..paths import CONFIG_ROOT
 from ..tasks import Task
 
-ConfigSource = str | Path | Config
+ConfigSource: TypeAlias = str | Path | Config
 
 
 def list_configs() -> list[str]:

@@ -26,4 +26,4 @@ def find_by_module() -> None:
                 return str(path), library
         return stock_get_cfg_path(base, filename)
 
-    Config._get_cfg_path = staticmethod(get_cfg_path)  # type: ignore[assignment,method-assign]
+    Config._get_cfg_path = staticmethod(get_cfg_path)

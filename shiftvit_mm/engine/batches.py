@@ -7,7 +7,7 @@ unbroken run would, and no random state needs saving.
 import math
 import random
 import signal
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -136,7 +136,7 @@ def build_loader(
     )
 
 
-def stream(loader: DataLoader[Any], first_step: int) -> Iterator[tuple[Draw, Any]]:
+def stream(loader: DataLoader[Any], first_step: int) -> Generator[tuple[Draw, Any], None, None]:
     """Iterate from `first_step`. Closing the generator ends the workers."""
     assert isinstance(loader.sampler, StepSampler)
     loader.sampler.first_step = first_step

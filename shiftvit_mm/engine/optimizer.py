@@ -32,7 +32,7 @@ class ComposedRulesConstructor(DefaultOptimWrapperConstructor):
         if self.optimizer_cfg["type"] in _FUSED_OPTIMIZERS and "foreach" not in self.optimizer_cfg:
             self.optimizer_cfg: dict[str, Any] = {"fused": True, **self.optimizer_cfg}
 
-    def add_params(self, params: list[dict[str, Any]], module: nn.Module, **nested: Any) -> None:  # type: ignore[override]
+    def add_params(self, params: list[dict[str, Any]], module: nn.Module, **nested: Any) -> None:
         if nested:  # The base class walks the module tree through this method.
             super().add_params(params, module, **nested)
             return

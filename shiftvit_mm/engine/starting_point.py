@@ -82,4 +82,6 @@ def _checkpoint_to_resume(
     found = store.newest_whole() if is_main_process() else None
     choice = [found[0] if found else None]
     broadcast_object_list(choice)
-    return found or (choice[0] and (choice[0], read_checkpoint(choice[0])))
+    if found or choice[0] is None:
+        return found
+    return choice[0], read_checkpoint(choice[0])

@@ -47,7 +47,7 @@ class StepLoop(BaseLoop):
     def epoch(self) -> int:
         return self.iter // self.plan.steps_per_epoch
 
-    def run(self, state: RunState) -> dict[str, float]:  # type: ignore[override]
+    def run(self, state: RunState) -> dict[str, float]:
         self._state = state
         self._scores: dict[str, float] = {}
         self.runner.call_hook("before_train")

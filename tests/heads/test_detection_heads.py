@@ -1,6 +1,7 @@
 """Whole detectors against the same weights in mmdet's own neck and heads."""
 
 import copy
+import sys
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from mmdet.structures import DetDataSample
 from mmdet.structures.mask import BitmapMasks, PolygonMasks, encode_mask_results
 from mmengine.structures import InstanceData
 
+from shiftvit_mm.compat.mmcv_ops import has_compiled_extension
 from shiftvit_mm.errors import UserError
 from shiftvit_mm.models import head_layers
 from shiftvit_mm.models.detection import use_rle_masks
@@ -189,3 +191,17 @@ def test_diverged_boxes_do_not_crash_the_pooling(models):
     maps = [torch.ones(1, 8, 32 >> level, 32 >> level) for level in range(4)]
     rois = torch.tensor([[0, torch.nan, 0, 9, torch.inf], [0, 9, 0, 3, 5], [0, 8, 8, 24, 24]])
     assert_near(extractor(maps, rois).mean((1, 2, 3)), torch.tensor([0.0, 0, 1]))
+
+
+@pytest.mark.skipif(has_compiled_extension(), reason="the parity tests show this directly")
+def test_mmcvs_kernel_gets_contiguous_tensors_since_it_ignores_strides(models, monkeypatch):
+    extension, layouts = sys.modules["mmcv._ext"], []
+    forward = extension.roi_align_forward
+
+    def watched(*tensors, **options):
+        layouts.extend(tensor.is_contiguous() for tensor in tensors)
+        forward(*tensors, **options)
+
+    monkeypatch.setattr(extension, "roi_align_forward", watched)
+    losses_and_gradients(models[0], *batch())
+    assert set(layouts) == {True}

@@ -71,4 +71,5 @@ def _crops(masks: BitmapMasks, sampled: SamplingResult, size: int | tuple[int, i
     used, places = sampled.pos_assigned_gt_inds.unique(return_inverse=True)
     bitmaps = torch.from_numpy(masks.masks[used.cpu().numpy()]).to(boxes.device)
     rois = torch.cat([places[:, None], boxes], dim=1)
-    return roi_align(bitmaps[:, None].float(), rois, size, 1.0, 0, "avg", True)[:, 0]
+    # Decoded masks are column-major, and mmcv's compiled kernel ignores strides.
+    return roi_align(bitmaps[:, None].contiguous().float(), rois, size, 1.0, 0, "avg", True)[:, 0]
