@@ -1,6 +1,7 @@
 env_cfg = dict(
     mp_cfg=dict(mp_start_method="fork", opencv_num_threads=0),
-    dist_cfg=dict(backend="nccl"),
+    # An hour, since one process may check a large dataset long after the others.
+    dist_cfg=dict(backend="nccl", timeout=3600),
 )
 randomness = dict(seed=0)
 save_every_minutes = 15

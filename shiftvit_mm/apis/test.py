@@ -58,7 +58,7 @@ def test(
             prepared = prepare_data(
                 cfg, folder, training=False, classes=stored_classes(weights), held_out=held_out
             )
-            say(prepared.summary)
+            say(f"{prepared.summary}\nScoring {source}.")
             chosen = "test_dataloader.num_workers" in (cfg_options or {})
             fit_workers(cfg, "test_dataloader", chosen)
             metrics = score_checkpoint(cfg, weights, out, tta=tta, amp=amp)

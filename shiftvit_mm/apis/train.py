@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from mmengine import Config
-from mmengine.dist import get_world_size, is_main_process
+from mmengine.dist import all_gather_object, get_world_size, is_main_process
 from mmengine.registry import DATASETS
 
 from ..data import prepare_data
@@ -67,6 +67,11 @@ def train(
             fit_workers(cfg, loader, f"{loader}.num_workers" in (cfg_options or {}))
         with config_errors("training data"):
             dataset = DATASETS.build(cfg.train_dataloader.dataset)
+        if len(sizes := set(all_gather_object(len(dataset)))) > 1:
+            raise UserError(
+                f"The processes found different numbers of training images: {sorted(sizes)}. "
+                "Check that every machine can read all of the data, and start again."
+            )
         plan = make_plan(
             cfg,
             len(dataset),

@@ -21,7 +21,7 @@ from .config_edits import (
     set_class_count,
 )
 from .corpus import Corpus
-from .own_data import build_as_configured, build_dataset, own_source
+from .own_data import build_as_configured, own_source
 from .reading import expected, read_corpus, recognise
 from .report import make_report, summary_lines
 from .source import UNSPLIT, Source, split_named
@@ -42,7 +42,6 @@ class PreparedData:
     task: Task
     classes: list[str]
     palette: list[list[int]]
-    train_size: int
     summary: str
     report: dict[str, Any]
     sample_images: list[Path]
@@ -107,7 +106,6 @@ def prepare_data(
         task=task,
         classes=classes,
         palette=palette_for(corpus, classes),
-        train_size=len(build_dataset(cfg, "train")) if training else 0,
         summary="\n".join(summary_lines(report)),
         report=report,
         sample_images=[Path(val[index].path) for index in shown],
@@ -181,7 +179,6 @@ def _as_configured(cfg: Config, datasets: dict[str, Any]) -> PreparedData:
         task=task,
         classes=classes,
         palette=palette_for(Corpus(layout="", classes=classes), classes),
-        train_size=images.get("train", 0),
         summary="Data: the config's dataset has settings of its own, and is used unchecked.",
         report=dict(task=task.value, classes=classes, images=images),
         sample_images=[Path(path) for path in paths if path],

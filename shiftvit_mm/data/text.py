@@ -6,7 +6,7 @@ import unicodedata
 from pathlib import Path
 from typing import Any
 
-from ..errors import UserError
+from ..errors import UserError, listed
 from .images import StrPath
 
 MAX_ANNOTATION_BYTES = 4 * 2**30
@@ -64,5 +64,4 @@ def printable(text: str) -> str:
 
 def some(names: list[str], limit: int = 8) -> str:
     """List a few names for a message."""
-    more = f" and {len(names) - limit} more" if len(names) > limit else ""
-    return ", ".join(map(repr, names[:limit])) + more
+    return listed(map(repr, names), limit)

@@ -18,6 +18,7 @@ from mmengine import ConfigDict
 from mmengine.registry import FUNCTIONS
 from torch.utils.data import DataLoader, Dataset, Sampler
 
+from ..data.config_edits import type_of
 from ..errors import UserError
 from .plan import STOCK_TRAINING, Plan
 from .stop_signals import stop_signals
@@ -109,9 +110,9 @@ def build_loader(
     """A loader of `(draw, batch)` pairs, with the config's sampling and collation."""
     sampling, grouping = loader_cfg.get("sampler", {}), loader_cfg.get("batch_sampler") or {}
     for settings, known in ((sampling, _SAMPLERS), (grouping, ("AspectRatioBatchSampler",))):
-        if settings and settings["type"].rpartition(".")[2] not in known:
+        if settings and type_of(settings) not in known:
             raise UserError(f"{settings['type']} cannot resume mid-epoch. {STOCK_TRAINING}")
-    repeated = sampling.get("type", "").endswith("RepeatAugSampler")
+    repeated = type_of(sampling) == "RepeatAugSampler"
     sampler = StepSampler(
         len(dataset),
         plan,

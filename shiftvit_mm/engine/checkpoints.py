@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 from mmengine import Config
+from mmengine.utils import apply_to
 from torch import Tensor
 
 from ..errors import UserError
@@ -48,9 +49,10 @@ def write_checkpoint(
     path: Path, content: dict[str, Any], before_replacing: Callable[[], None] = lambda: None
 ) -> None:
     with write_atomically(path) as partial:
-        # Through a Python file, a full disk raises an OSError that names it.
+        # Through a Python file, a full disk raises an OSError that names it. Tensors go to the
+        # CPU so that the file opens on any machine.
         with partial.open("wb") as file:
-            torch.save(content, file)
+            torch.save(apply_to(content, torch.is_tensor, Tensor.cpu), file)
         before_replacing()
 
 

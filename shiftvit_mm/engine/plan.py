@@ -11,6 +11,7 @@ from .schedule import schedulers_in_steps
 
 _LOOP_KEYS = {"type", "_scope_", "by_epoch", "max_epochs", "max_iters", "val_interval", "val_begin"}
 _STOCK_LOOPS = {None, "EpochBasedTrainLoop", "IterBasedTrainLoop"}
+_SHORTEST_SCALED_INTERVAL = 100
 STOCK_TRAINING = "Train this config with its library's own script, through `shiftvit-mm run`."
 
 
@@ -92,8 +93,9 @@ def make_plan(
     stretch = steps / (length * steps_per_unit)
 
     def interval(count: int, in_epochs: bool) -> int:
-        # A longer run of a tiny dataset must not stop to validate after every step.
-        return math.ceil(count * steps_per_epoch * max(stretch, 1)) if in_epochs else count
+        if in_epochs:  # A long run on a tiny dataset must not stop after every step.
+            return math.ceil(count * steps_per_epoch * max(stretch, 1))
+        return min(count, max(math.ceil(count * stretch), _SHORTEST_SCALED_INTERVAL))
 
     val_interval = interval(loop.get("val_interval", 1 if by_epoch else 1000), by_epoch)
     saving = _checkpoint_hook(cfg)
@@ -128,8 +130,11 @@ def _check_request(cfg: Config, **counts: int | None) -> None:
     loop = cfg.train_cfg
     if loop.get("type") not in _STOCK_LOOPS or "optimizer" not in cfg.optim_wrapper:
         raise UserError(f"The config has its own loop or several optimizers. {STOCK_TRAINING}")
-    if unknown := set(loop) - _LOOP_KEYS - {"dynamic_intervals"}:
-        raise UserError(f"train_cfg has no setting {min(unknown)!r}. Use --epochs or --iters.")
+    if unknown := set(loop) - _LOOP_KEYS:
+        raise UserError(
+            f"train_cfg has no setting {min(unknown)!r} here. It takes max_epochs or max_iters, "
+            "val_interval and val_begin."
+        )
     if ("max_epochs" in loop) == ("max_iters" in loop):
         raise UserError("train_cfg needs one of max_epochs and max_iters. Use --epochs or --iters.")
     if counts["epochs"] is not None and counts["iters"] is not None:

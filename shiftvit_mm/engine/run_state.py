@@ -83,6 +83,12 @@ class RunState:
                 "The run was trained on other classes, so it cannot resume on this data. Pass the "
                 "same --data, or start a new run from its weights with --pretrained."
             )
+        was, now = _batch_size(checkpoint.meta), _batch_size(self._meta)
+        if was != now:
+            raise UserError(
+                f"The run took {was} images a step. With {now}, step {step} would lie elsewhere in "
+                f"the data and the schedule. Resume with --batch-size {was}, which accumulates."
+            )
         changes = recipe_changes(checkpoint.meta["config"], self._meta["config"])
         if changes:
             shown = changes[:_SHOWN_CHANGES] + ["..."] * (len(changes) > _SHOWN_CHANGES)
@@ -123,6 +129,10 @@ class RunState:
         }
         self._runner.call_hook("before_save_checkpoint", checkpoint=content)
         return content
+
+
+def _batch_size(meta: dict[str, Any]) -> int:
+    return meta["config"]["auto_scale_lr"]["base_batch_size"]
 
 
 def _score(metrics: dict[str, float]) -> float:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from ..data.config_edits import type_of
 from ..errors import UserError
 
 _KNOWN = re.compile(r"(Linear|QuadraticWarmup|Constant|MultiStep|Step|CosineAnnealing|Poly)[LMP]")
@@ -49,7 +50,7 @@ def schedulers_in_steps(
             new[key] = max(1, to_step(scheduler[key], by_epoch))
         if "milestones" in new:
             new["milestones"] = [max(1, to_step(point, by_epoch)) for point in new["milestones"]]
-        if new.get("eta_min") and new["type"].endswith("LR"):
+        if new.get("eta_min") and type_of(new).endswith("LR"):
             new["eta_min"] *= lr_scale
         # A ramp of one step would set its first value and never leave it.
         if new["end"] - new["begin"] >= (2 if _family(scheduler) in _WARMUPS else 1):
@@ -58,7 +59,7 @@ def schedulers_in_steps(
 
 
 def _family(scheduler: Mapping[str, Any]) -> str:
-    known = _KNOWN.match(str(scheduler.get("type")).rpartition(".")[2])
+    known = _KNOWN.match(type_of(scheduler))
     if known is None:
         raise UserError(
             f"The scheduler {scheduler.get('type')} cannot be restated in optimizer steps. Use a "

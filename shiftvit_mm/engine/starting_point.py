@@ -6,6 +6,7 @@ from pathlib import Path
 from mmengine import Config
 from mmengine.dist import broadcast_object_list, is_main_process
 
+from ..data.config_edits import type_of
 from ..errors import UserError
 from ..models.sources import Checkpoint, fetch, read_checkpoint
 from ..registry import MODELS
@@ -45,7 +46,7 @@ def find_starting_point(cfg: Config, store: CheckpointStore, resume: bool | Path
     if not source:
         return StartingPoint(f"{preface}Starting from random weights.")
     description = f"{preface}Starting from {source}."
-    is_ours = cfg.model.backbone.type.rpartition(".")[2] in MODELS.module_dict
+    is_ours = type_of(cfg.model.backbone) in MODELS.module_dict
     if not cfg.get("load_from") and not is_ours:
         return StartingPoint(description)  # Its library knows more kinds of source than we do.
     try:

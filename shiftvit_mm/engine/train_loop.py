@@ -8,12 +8,12 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from mmengine.dist import is_main_process
+from mmengine.dist import all_gather_object, is_main_process
 from mmengine.hooks import Hook
 from mmengine.runner import BaseLoop, Runner
 from torch.utils.data import DataLoader
 
-from ..errors import UserError
+from ..errors import UserError, listed
 from .batches import stream
 from .console import progress_bar, say
 from .files import write_json
@@ -99,7 +99,7 @@ class StepLoop(BaseLoop):
             state.history.note({**gradient.terms, "loss": loss, "grad_norm": norm})
         else:
             state.stepper.discard()
-            self._count_skip(gradient)
+            self._count_skip(gradient, math.isfinite(loss))
         state.history.note({"time": time.perf_counter() - started, "data_time": self._waited})
         runner.call_hook(
             "after_train_iter", batch_idx=self.iter, data_batch=None, outputs=gradient.terms
@@ -112,7 +112,7 @@ class StepLoop(BaseLoop):
         validates = self.plan.validates_at(self.iter)
         is_due = validates or stop or timer or self.iter % self.plan.save_interval == 0
         # Weights that have just given a non-finite loss must not push out a good checkpoint.
-        trusted = self._skipped_in_a_row == 0 or self.iter == self.max_iters
+        trusted = math.isfinite(loss) or self.iter == self.max_iters
         if is_due and trusted:
             state.save(self.iter)
         if stop:
@@ -137,19 +137,22 @@ class StepLoop(BaseLoop):
         speed = self.plan.batch_size / row["time"]
         bar.set_postfix_str(f"loss {row.get('loss', math.nan):.3f}, {speed:.3g} img/s", False)
 
-    def _count_skip(self, gradient: Gradient) -> None:
+    def _count_skip(self, gradient: Gradient, loss_is_finite: bool) -> None:
+        # Every process is here. Those whose own loss is to blame name their files.
+        suspects = gradient.indices if loss_is_finite or not gradient.loss.isfinite() else []
+        indices = [index for part in all_gather_object(suspects) for index in part]
         samples = self.dataloader.dataset.samples
-        files = [samples.get_data_info(i).get("img_path") for i in gradient.indices[:_NAMED_FILES]]
-        more = ", ..." if len(gradient.indices) > _NAMED_FILES else ""
-        batch = f"step {self.iter + 1} ({', '.join(map(str, files))}{more})"
+        files = [str(samples.get_data_info(index).get("img_path")) for index in indices]
+        batch = f"step {self.iter + 1} ({listed(files, _NAMED_FILES)})"
         self._skipped_in_a_row += 1
         if self._skipped_in_a_row == 1:
             self._first_bad_batch = batch
         # With float16 an overflowing gradient is routine: the loss scale adapts.
-        report = self.runner.logger.info if gradient.loss.isfinite() else say
+        report = self.runner.logger.info if loss_is_finite else say
         report(f"Skipped {batch}: its loss or gradient is not finite.")
-        never_recovered = self.iter + 1 == self.max_iters and not gradient.loss.isfinite()
-        if self._skipped_in_a_row >= _NON_FINITE_PATIENCE or never_recovered:
+        ends_unwell = self.iter + 1 == self.max_iters and not loss_is_finite
+        patience = min(2, self.max_iters) if ends_unwell else _NON_FINITE_PATIENCE
+        if self._skipped_in_a_row >= patience:
             raise UserError(
                 f"The loss or its gradient has not been finite since {self._first_bad_batch}. "
                 "Check those files' labels, lower the learning rate, or pass --no-amp. "

@@ -6,6 +6,8 @@ from typing import Any
 from mmengine import Config
 from mmengine.dist import broadcast, get_rank, is_main_process
 from mmengine.runner import set_random_seed
+from torch import nn
+from torch.nn.modules.batchnorm import _BatchNorm
 
 from ..errors import UserError
 from .batches import build_loader
@@ -46,13 +48,15 @@ def run_training(
             dataset, cfg.train_dataloader, plan, seed=runner.seed, rank=get_rank()
         )
         loop = StepLoop(runner, loader, plan)
+        dtype = training_dtype(cfg)
+        # The GPU kernels have no float32 form to validate in.
+        val_dtype = dtype if cfg.model.backbone.get("impl") == "fused" else None
         with config_errors("validation, optimizer or schedule"):
-            runner.attach(loop, ScoreLoop(runner, cfg.val_dataloader, cfg.val_evaluator))
+            runner.attach(loop, ScoreLoop(runner, cfg.val_dataloader, cfg.val_evaluator, val_dtype))
             runner.optim_wrapper = runner.build_optim_wrapper(_optimizer_cfg(cfg))
             runner.param_schedulers = runner.build_param_scheduler(plan.schedulers)
         # With no gradient this changes nothing, but the schedulers warn unless a step came first.
         runner.optim_wrapper.step()
-        dtype = training_dtype(cfg)
         stepper = Stepper(runner.model, runner.optim_wrapper, plan.accumulation, dtype)
         state = RunState(runner, stepper, store, meta)
         runner.call_hook("before_run")
@@ -64,6 +68,7 @@ def run_training(
             _initialise(unwrap(runner.model), start, meta)
         del start
         say(f"Training {plan.describe()}, in {str(dtype or 'float32').removeprefix('torch.')}.")
+        _mention_small_batch_norm(runner.model, plan)
         if is_main_process():
             cfg.resume = False
             with write_atomically(work_dir / "config.py") as partial:
@@ -79,6 +84,16 @@ def _initialise(model: Any, start: StartingPoint, meta: dict[str, Any]) -> None:
         say(start_from(model, start.checkpoint, meta["dataset_meta"].get("classes", ())))
     for tensor in model.state_dict().values():
         broadcast(tensor)
+
+
+def _mention_small_batch_norm(model: nn.Module, plan: Plan) -> None:
+    norms = (module for module in model.train().modules() if isinstance(module, _BatchNorm))
+    if plan.accumulation > 1 and any(norm.training for norm in norms):
+        say(
+            f"Batch norm sees at most {plan.batch_size // plan.accumulation} of those images at "
+            "once, which can cost accuracy. If memory allows, hold more with --cfg-options "
+            f"train_dataloader.batch_size={plan.batch_size // plan.processes}."
+        )
 
 
 def _optimizer_cfg(cfg: Config) -> dict[str, Any]:

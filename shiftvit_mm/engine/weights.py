@@ -6,7 +6,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from ..errors import UserError
+from ..errors import UserError, listed
 from ..models.sources import Checkpoint
 
 # Layers with an output per class, as the three libraries name them.
@@ -88,7 +88,7 @@ def _is_counter(name: str) -> bool:
 
 
 def _layers(names: Collection[str], most: int = 3) -> str:
-    return _listed([name.rpartition(".")[0] for name in names], most)
+    return listed([name.rpartition(".")[0] for name in names], most)
 
 
 def _whole_parts(names: Collection[str], loaded: Collection[str]) -> str:
@@ -99,10 +99,4 @@ def _whole_parts(names: Collection[str], loaded: Collection[str]) -> str:
         prefixes = (name[: dot.start()] for dot in re.finditer(r"\.", name))
         return next((prefix for prefix in prefixes if prefix not in touched), name)
 
-    return _listed([part(name) for name in names], most=8)
-
-
-def _listed(names: Sequence[str], most: int) -> str:
-    unique = list(dict.fromkeys(names))
-    more = f" and {len(unique) - most} more" if len(unique) > most else ""
-    return ", ".join(unique[:most]) + more
+    return listed([part(name) for name in names], most=8)

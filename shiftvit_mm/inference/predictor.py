@@ -12,6 +12,7 @@ from mmengine import Config
 from mmengine.dataset import Compose, pseudo_collate
 from PIL import Image, ImageOps
 
+from ..data.config_edits import type_of
 from ..data.images import read_image
 from ..engine.model import build_model, config_errors, library_scope, use_compact_outputs
 from ..engine.weights import load_weights
@@ -112,8 +113,7 @@ class Predictor:
 
 
 def _reads_files(step: Mapping[str, Any]) -> bool:
-    name = getattr(step["type"], "__name__", step["type"])
-    return name.rpartition(".")[2].startswith("Load")
+    return type_of(step).startswith("Load")
 
 
 def _as_rgb(image: ImageLike) -> np.ndarray:

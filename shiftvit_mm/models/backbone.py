@@ -8,7 +8,7 @@ from mmengine.logging import print_log
 from mmengine.model import BaseModule, initialize
 from torch import Tensor
 
-from ..errors import UserError
+from ..errors import UserError, listed
 from .sources import read_checkpoint
 
 Tensors = dict[str, Tensor]
@@ -158,7 +158,5 @@ class Backbone(BaseModule):
             )
 
 
-def _some(names: Iterable[str], shown: int = 2) -> str:
-    ordered = sorted(names)
-    more = f" and {len(ordered) - shown} more" if len(ordered) > shown else ""
-    return ", ".join(ordered[:shown]) + more
+def _some(names: Iterable[str]) -> str:
+    return listed(sorted(names), most=2)

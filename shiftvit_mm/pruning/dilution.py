@@ -7,12 +7,12 @@ from typing import Any
 
 from mmengine.dist import is_main_process
 from mmengine.hooks import Hook
-from mmengine.model import is_model_wrapper
 from mmengine.runner import Runner
 
 from ..engine.checkpoints import describe_run, write_checkpoint
 from ..engine.console import say
 from ..engine.files import write_atomically
+from ..engine.model import unwrap
 from ..errors import UserError
 from ..models.removable_attention import attention_blocks, without_diluted_attention
 from ..registry import HOOKS
@@ -49,7 +49,7 @@ class DilutionHook(Hook):
         return DECAYS[self.decay](step / length) if step < length else 0.0
 
     def before_train(self, runner: Runner) -> None:
-        self._model = runner.model.module if is_model_wrapper(runner.model) else runner.model
+        self._model = unwrap(runner.model)
         self._blocks = [b for b in attention_blocks(self._model).values() if b.is_diluted]
         if not self._blocks:
             raise UserError(

@@ -208,7 +208,7 @@ def test_a_part_of_coco_keeps_its_classes_and_its_filter(tmp_path):
     content = coco_part()
     del content["annotations"][:2]
     run = run_on(tmp_path, content)
-    assert (len(run.data.classes), run.data.train_size) == (80, 2)
+    assert (len(run.data.classes), len(run.dataset("train"))) == (80, 2)
     assert "leaves out 1 empty" in run.data.summary
     assert run.dataset("train").metainfo["category_ids"][10:12] == [11, 13]
 

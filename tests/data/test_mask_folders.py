@@ -167,4 +167,4 @@ def test_a_lone_validation_split_is_scored_whole_unless_it_was_trained_on(tmp_pa
         len(Run(segmentation_config(), tmp_path, training=False, held_out=mark).dataset("test"))
         for mark in (None, ["another folder's"], held_out)
     ]
-    assert (trained.data.train_size, sizes) == (4, [5, 5, 1])
+    assert (len(trained.dataset("train")), sizes) == (4, [5, 5, 1])

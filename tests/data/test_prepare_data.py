@@ -68,7 +68,7 @@ def test_a_dataset_wrapper_stays(tmp_path):
         dataset=dict(type="RepeatDataset", times=4, dataset=cfg.train_dataloader.dataset)
     )
     write_coco(tmp_path, train=cats_and_dogs(), val=cats_and_dogs())
-    assert Run(cfg, tmp_path).data.train_size == 12
+    assert len(Run(cfg, tmp_path).dataset("train")) == 12
 
 
 @pytest.mark.parametrize("task", Task)
@@ -85,7 +85,7 @@ def test_a_config_s_own_data_is_checked_and_keeps_its_settings(tmp_path):
     prefix = dict(img_path="images/val", seg_map_path="masks/val")
     own = dict(data_root=str(tmp_path), data_prefix=prefix, metainfo=dict(classes=["sea", "land"]))
     run = Run(segmentation_config(**own, indices=2), None)
-    assert (run.data.classes, run.data.train_size) == (["sea", "land"], 2)
+    assert (run.data.classes, len(run.dataset("train"))) == (["sea", "land"], 2)
     assert run.count("noted", "trained on too") == 3
 
 

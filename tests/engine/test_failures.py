@@ -30,10 +30,13 @@ def test_a_loss_that_stays_nan_stops_the_run_and_names_the_batch(run, tmp_path):
     assert is_finite(checkpoint)
 
 
-def test_one_bad_batch_is_skipped_and_leaves_batch_norm_clean(run, capsys):
-    result = run("segmentation", each_step=poison([1]), iters=3)
+@pytest.mark.parametrize("step", [1, 2])
+def test_one_bad_batch_is_skipped_and_leaves_batch_norm_clean(step, run, capsys):
+    result = run("segmentation", each_step=poison([step]), iters=3)
 
-    assert "Skipped step 2" in capsys.readouterr().err
+    shown = capsys.readouterr().err
+    assert f"Skipped step {step + 1}" in shown
+    assert "Batch norm sees at most 2" in shown
     assert is_finite(read_checkpoint(result.work_dir / "last.pth"))
 
 

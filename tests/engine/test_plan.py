@@ -47,6 +47,10 @@ def test_a_smaller_batch_sees_the_same_images_at_a_lower_rate():
         assert plan.schedulers[0]["end"] == plan.schedulers[1]["begin"] == 6000
 
 
+def test_a_shorter_run_validates_sooner():
+    assert make_plan(recipe(ADE), 20210, 1, iters=4000).val_interval == 400
+
+
 def test_the_drops_follow_a_changed_length():
     rates = learning_rates(make_plan(recipe(COCO), 160, 1, epochs=24))
     assert len(rates) == 240

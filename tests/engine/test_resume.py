@@ -101,6 +101,8 @@ def test_a_changed_recipe_is_reported_and_followed(run, capsys):
     assert rates(extended)[2:] == rates(run(name="planned"))[2:]
     with pytest.raises(UserError, match="past this recipe's 2"):
         run(iters=2, resume=True)
+    with pytest.raises(UserError, match="Resume with --batch-size 4"):
+        run(batch_size=2, resume=True)
 
 
 def test_the_best_score_survives_a_resume(run):

@@ -10,7 +10,7 @@ from importlib.util import find_spec
 from unittest import mock
 
 import pytest
-from kernels import interpreter
+from gpu_kernels import interpreter
 
 _WORKER = pytest.StashKey[ProcessPoolExecutor]()
 
