@@ -12,6 +12,8 @@ from ..errors import UserError
 from ..paths import CONFIG_ROOT
 from ..tasks import Task
 
+_MISSPELT_FROM = 0.85
+
 ConfigSource: TypeAlias = str | Path | Config
 
 
@@ -45,12 +47,28 @@ def load_config(config: ConfigSource, options: Mapping[str, Any] | None = None) 
         except Exception as error:  # A config is a program, and may raise anything.
             reason = f"{type(error).__name__}: {error.__cause__ or error}"
             raise UserError(f"{path} cannot be read as a config. {reason}") from error
+    for key in options or {}:
+        _refuse_misspelt(cfg, key)
     try:
         cfg.merge_from_dict(dict(options or {}))
     except (AssertionError, KeyError, TypeError) as error:
         raise UserError(f"--cfg-options do not fit the config: {error}") from error
     Task.of(cfg)
     return cfg
+
+
+def _refuse_misspelt(cfg: Config, key: str) -> None:
+    """A class refuses an unknown argument itself, but plain settings would be ignored unsaid."""
+    node: Any = dict(cfg.items())
+    for part in key.split("."):
+        if not isinstance(node, Mapping) or part == "paramwise_cfg":
+            return
+        if part not in node:
+            close = difflib.get_close_matches(part, list(map(str, node)), 1, _MISSPELT_FROM)
+            if close and "type" not in node:
+                raise UserError(f"{key}: there is no setting {part!r}. Did you mean {close[0]!r}?")
+            return
+        node = node[part]
 
 
 def config_name(cfg: Config) -> str:

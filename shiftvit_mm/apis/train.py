@@ -11,14 +11,13 @@ from mmengine.registry import DATASETS
 
 from ..data import prepare_data
 from ..engine.console import say
-from ..engine.files import write_json
 from ..engine.launch import explained_failures, process_group
 from ..engine.model import config_errors, library_scope
 from ..engine.plan import make_plan
 from ..engine.runner import fit_workers
 from ..engine.starting_point import choose_pretrained
 from ..engine.training import run_training
-from ..engine.work_dir import agreed_by_all, claimed, numbered_folder
+from ..engine.work_dir import agreed_by_all, claimed, holds_a_run, numbered_folder
 from ..errors import UserError
 from .config import ConfigSource, config_name, load_config
 from .predict import predict
@@ -58,6 +57,8 @@ def train(
         cfg.mixed_precision = amp
     choose_pretrained(cfg, pretrained)
     resumed = Path(resume) if isinstance(resume, str | Path) else bool(resume or cfg.get("resume"))
+    if isinstance(resumed, Path) and not resumed.is_file():
+        raise UserError(f"There is no {resumed} to resume. --resume alone finds the newest one.")
 
     with explained_failures(), process_group(cfg, launcher), library_scope(cfg):
         prepared = prepare_data(cfg, Path(data) if data else None, training=True)
@@ -83,11 +84,9 @@ def train(
         )
         plan.write_into(cfg)
 
-        folder = _choose_work_dir(work_dir or cfg.pop("work_dir", None), config_name(cfg), resumed)
+        folder = _choose_work_dir(work_dir or cfg.pop("work_dir", None), cfg, resumed)
         with claimed(folder, resume=bool(resumed)):
-            if is_main_process():
-                write_json(folder / "data.json", prepared.report)
-            metrics = run_training(cfg, dataset, plan, folder, resumed)
+            metrics = run_training(cfg, dataset, prepared.report, plan, folder, resumed)
             if is_main_process():
                 _draw_samples(cfg, folder, prepared.sample_images)
     return RunResult(folder, metrics)
@@ -110,11 +109,12 @@ def _choose_seed(cfg: Config, seed: int | None) -> None:
     cfg.randomness = randomness | {"seed": chosen}
 
 
-def _choose_work_dir(given: str | Path | None, name: str, resume: bool | Path) -> Path:
+def _choose_work_dir(given: str | Path | None, cfg: Config, resume: bool | Path) -> Path:
     if given:
         return Path(given)
-    if isinstance(resume, Path) and resume.name == "last.pth":
-        return resume.parent
-    return agreed_by_all(
-        numbered_folder(name, latest=resume is True) if is_main_process() else Path()
-    )
+    # A run's own last.pth or config.py names its folder.
+    named = Path(cfg.filename or "") if resume is True else resume
+    if named and named.name in ("last.pth", "config.py") and holds_a_run(named.parent):
+        return named.parent
+    folder = numbered_folder(config_name(cfg), latest=resume is True) if is_main_process() else None
+    return agreed_by_all(folder or Path())

@@ -1,7 +1,7 @@
 """Flags and output that several commands share."""
 
 import os
-from argparse import SUPPRESS, ArgumentParser
+from argparse import SUPPRESS, ArgumentParser, ArgumentTypeError
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -18,11 +18,18 @@ def add_data(parser: ArgumentParser, *, required: bool = False) -> None:
     )
 
 
+def _assignment(text: str) -> str:
+    if "=" not in text:
+        raise ArgumentTypeError(f"{text!r} is not of the form KEY=VALUE")
+    return text
+
+
 def add_cfg_options(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--cfg-options",
         nargs="+",
         action=DictAction,
+        type=_assignment,
         metavar="KEY=VALUE",
         help="override the config, as in model.backbone.with_cp=True",
     )

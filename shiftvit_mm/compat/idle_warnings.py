@@ -9,6 +9,7 @@ _IDLE_WARNINGS = {
     "Default ``avg_non_ignore`` is False": "mmseg",
     "The draw is False": "mmseg",
     "For binary segmentation, we suggest": "mmseg",
+    ".*`broadcast_buffers` is deprecated": "",
     "The shape of value will convert": "mmengine",
 }
 

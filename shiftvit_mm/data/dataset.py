@@ -65,7 +65,7 @@ class CorpusDataset(BaseDataset):
         self._metainfo.update(classes=classes, palette=palette_for(corpus, classes))
         self._metainfo.update(self.adopt(corpus, self._split, classes))
         if corpus.held_out:
-            self._metainfo["held_out"] = [corpus.held_out_digest]
+            self._metainfo["held_out"] = [corpus.held_out_digest, self._source.digest]
         return np.arange(len(self.samples))
 
     def get_data_info(self, idx: int) -> dict[str, Any]:

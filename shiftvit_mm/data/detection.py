@@ -15,6 +15,7 @@ from .dataset import CorpusDataset
 from .formats.coco import CocoCorpus
 from .formats.coco_objects import coco_segmentation
 from .source import Location
+from .text import some
 
 DATASET = "DetectionDataset"
 IMPORTS = (__name__, "shiftvit_mm.data.object_masks", "shiftvit_mm.evaluation.coco_metric")
@@ -86,6 +87,10 @@ def fit(cfg: Config, corpus: CocoCorpus, datasets: dict[str, dict[str, Any]]) ->
             if corpus.has_rle_masks and step.get("poly2mask") is False:
                 step["poly2mask"] = True
         if name != "train":
+            for metric in metrics_in(cfg.get(f"{name}_evaluator")):
+                unused = {key for key in metric if metric[key]} - _METRIC_OPTIONS - {"source"}
+                if unused:
+                    notes.append(f"{name}_evaluator's {some(sorted(unused))}: not used here.")
             cfg[f"{name}_evaluator"] = _evaluator(cfg.get(f"{name}_evaluator"), dataset, with_masks)
     for step in steps_named("LoadAnnotations", cfg.get("tta_pipeline")):
         step["with_mask"] = False

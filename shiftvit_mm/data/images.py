@@ -114,6 +114,17 @@ def is_litter(name: str) -> bool:
     return name.startswith(".") or name in _LITTER
 
 
+def is_our_output(folder: StrPath) -> bool:
+    """Whether this is a work dir or a folder of predictions, which must not become a class."""
+
+    def has(*names: str) -> bool:
+        return any(Path(folder, name).exists() for name in names)
+
+    return (has("train.log") and has("data.json")) or (
+        has("overlays") and has("results.csv", "results.json")
+    )
+
+
 def _walk(folder: str, prefix: str, ancestors: tuple[str, ...]) -> Iterator[str]:
     real = os.path.realpath(folder)
     if real in ancestors:  # A link back up the tree.
@@ -124,7 +135,7 @@ def _walk(folder: str, prefix: str, ancestors: tuple[str, ...]) -> Iterator[str]
         raise UserError(f"The folder {folder} cannot be read: {error.strerror}.") from error
     with entries:
         for entry in entries:
-            if is_litter(entry.name):
+            if is_litter(entry.name) or (entry.is_dir() and is_our_output(entry.path)):
                 continue
             if entry.is_dir():
                 yield from _walk(entry.path, f"{prefix}{entry.name}/", (*ancestors, real))

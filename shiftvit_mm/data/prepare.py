@@ -80,6 +80,8 @@ def prepare_data(
         raise UserError(f"{source.root} has annotations but no images. {expected(task)}")
     if held_out and not source.train:
         source, corpus = _without_trained_images(task, source, corpus, held_out)
+    if held_out and corpus.held_out and corpus.held_out_digest not in held_out:
+        notes.append(_other_held_out_part(source, held_out))
 
     for name in names:  # Loaders may share one dataset entry, which each must edit for itself.
         cfg[f"{name}_dataloader"] = deepcopy(cfg[f"{name}_dataloader"])
@@ -123,6 +125,18 @@ def source_in(
     if "test" in splits and splits["test"] not in source.locations.values():
         notes.append("The test split is not used, since there is a validation split.")
     return task, source
+
+
+def _other_held_out_part(source: Source, held_out: Sequence[str]) -> str:
+    if source.digest in held_out:
+        raise UserError(
+            f"The images in {source.root} have changed since the checkpoint was trained, so the "
+            "part held out now may include trained ones. Score a folder called val, with new "
+            "images or those under `held_out` in the run's data.json."
+        )
+    return (
+        "The checkpoint held out other images. If it was trained on these, the score is too high."
+    )
 
 
 def _without_trained_images(

@@ -1,5 +1,6 @@
 """Where a dataset lies on disk, as plain data that a config can hold."""
 
+import hashlib
 import os
 import re
 from collections.abc import Mapping
@@ -8,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import UserError
-from .images import is_litter
+from .images import is_litter, is_our_output
 
 UNSPLIT = ""
 _SPLIT_OF_WORD = {
@@ -48,6 +49,11 @@ class Source:
     @property
     def needed(self) -> dict[str, Location]:
         return {"val": self.val} if self.val and self.val_only else self.locations
+
+    @property
+    def digest(self) -> str:
+        """Tells one folder from another in a checkpoint, without naming it."""
+        return hashlib.sha256(os.fsencode(os.path.realpath(self.root))).hexdigest()[:16]
 
     def to_config(self) -> dict[str, Any]:
         return asdict(self)
@@ -92,4 +98,8 @@ def subfolders(folder: Path) -> list[Path]:
         names = [entry.name for entry in os.scandir(folder) if entry.is_dir()]
     except OSError as error:
         raise UserError(f"The folder {folder} cannot be read: {error.strerror}.") from error
-    return [folder / name for name in sorted(names) if not is_litter(name)]
+    return [
+        folder / name
+        for name in sorted(names)
+        if not (is_litter(name) or is_our_output(folder / name))
+    ]

@@ -34,6 +34,8 @@ def process_group(cfg: Config, launcher: str) -> Iterator[None]:
         launcher = "pytorch"  # Under torchrun, separate runs in one folder are never meant.
     if launcher == "pytorch" and "RANK" not in os.environ:
         raise UserError("--launcher pytorch needs torchrun: use tools/dist_train.sh CONFIG GPUS.")
+    if launcher == "slurm" and "SLURM_PROCID" not in os.environ:
+        raise UserError("--launcher slurm needs srun: use tools/slurm_train.sh.")
     cfg.launcher = launcher
     starts_group = launcher != "none" and not is_distributed()
     if starts_group:

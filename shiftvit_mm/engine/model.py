@@ -52,7 +52,9 @@ def config_errors(part: str) -> Iterator[None]:
     """Report an unknown type or argument, as the registries raise it, as the user's mistake."""
     try:
         yield
-    except (AssertionError, KeyError, TypeError) as error:
+    except UserError:
+        raise
+    except (AssertionError, KeyError, TypeError, ValueError) as error:
         reason = str(error.args[0]).partition(" Please check whether")[0] if error.args else ""
         raise UserError(
             f"The config's {part} cannot be built: {reason or type(error).__name__} "

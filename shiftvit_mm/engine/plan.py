@@ -139,6 +139,8 @@ def _check_request(cfg: Config, **counts: int | None) -> None:
         raise UserError("train_cfg needs one of max_epochs and max_iters. Use --epochs or --iters.")
     if counts["epochs"] is not None and counts["iters"] is not None:
         raise UserError("Give either --epochs or --iters, not both.")
+    if not isinstance(lr := cfg.optim_wrapper.optimizer.get("lr"), int | float) or lr < 0:
+        raise UserError(f"optim_wrapper.optimizer.lr must be a number from 0 up, not {lr!r}.")
     settings = {f"--{name.replace('_', '-')}": count for name, count in counts.items()}
     settings |= {f"train_cfg.{k}": loop.get(k) for k in ("max_epochs", "max_iters", "val_interval")}
     settings["train_dataloader.batch_size"] = cfg.train_dataloader.batch_size

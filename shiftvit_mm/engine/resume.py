@@ -1,6 +1,6 @@
 """Save and restore the optimizer and its schedule, under the same recipe or a changed one."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from mmengine.optim import OptimWrapper
@@ -25,9 +25,39 @@ _INCIDENTAL_KEYS = {"init_cfg", "num_workers", "persistent_workers", "with_cp"}
 _SCHEDULE_PARTS = ("optim_wrapper", "param_scheduler")
 
 
+def require_same_stream(old: Mapping[str, Any], new: Mapping[str, Any]) -> None:
+    """Refuse to resume where a step would mean other data, given the two runs' `meta`."""
+    classes, held_out, batch = zip(
+        *(
+            (
+                list(meta["dataset_meta"].get("classes") or ()),
+                meta["dataset_meta"].get("held_out", [])[:1],
+                meta["config"]["auto_scale_lr"]["base_batch_size"],
+            )
+            for meta in (old, new)
+        ),
+        strict=True,
+    )
+    for what, (was, now) in {"classes": classes, "held-out images": held_out}.items():
+        if was != now:
+            raise UserError(
+                f"The run had other {what}, so it cannot resume on this data. Pass the same "
+                "--data, or start a new run from its weights with --pretrained."
+            )
+    if batch[0] != batch[1]:
+        raise UserError(
+            f"The run took {batch[0]} images a step. With {batch[1]}, its step would lie elsewhere "
+            f"in the data and the schedule. Resume with --batch-size {batch[0]}."
+        )
+
+
 def recipe_changes(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:
+    return differences(old, new, _RECIPE_PARTS)
+
+
+def differences(old: Mapping[str, Any], new: Mapping[str, Any], parts: Sequence[str]) -> list[str]:
     before, after = (
-        {name: value for part in _RECIPE_PARTS for name, value in _leaves(part, config.get(part))}
+        {name: value for part in parts for name, value in _leaves(part, config.get(part))}
         for config in (old, new)
     )
     return [

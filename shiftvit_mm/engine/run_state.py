@@ -8,15 +8,14 @@ from typing import Any
 from mmengine.dist import barrier, is_main_process
 from mmengine.runner import Runner
 
-from ..errors import UserError
 from ..models.sources import Checkpoint, DamagedCheckpointError, read_checkpoint
 from .checkpoints import CheckpointStore, write_checkpoint
 from .console import say
 from .history import History, headline
 from .model import unwrap
-from .resume import optimizer_state, recipe_changes, restore_optimizer
+from .resume import optimizer_state, recipe_changes, require_same_stream, restore_optimizer
 from .step import Stepper
-from .weights import load_weights, stored_classes
+from .weights import load_weights
 
 _SHOWN_CHANGES = 12
 
@@ -78,17 +77,7 @@ class RunState:
     def restore(self, checkpoint: Checkpoint) -> int:
         """Continue from `checkpoint`, and return its step."""
         step, training = checkpoint.meta["step"], checkpoint.extras["training"]
-        if stored_classes(checkpoint) != list(self._meta["dataset_meta"].get("classes") or []):
-            raise UserError(
-                "The run was trained on other classes, so it cannot resume on this data. Pass the "
-                "same --data, or start a new run from its weights with --pretrained."
-            )
-        was, now = _batch_size(checkpoint.meta), _batch_size(self._meta)
-        if was != now:
-            raise UserError(
-                f"The run took {was} images a step. With {now}, step {step} would lie elsewhere in "
-                f"the data and the schedule. Resume with --batch-size {was}, which accumulates."
-            )
+        require_same_stream(checkpoint.meta, self._meta)
         changes = recipe_changes(checkpoint.meta["config"], self._meta["config"])
         if changes:
             shown = changes[:_SHOWN_CHANGES] + ["..."] * (len(changes) > _SHOWN_CHANGES)
@@ -129,10 +118,6 @@ class RunState:
         }
         self._runner.call_hook("before_save_checkpoint", checkpoint=content)
         return content
-
-
-def _batch_size(meta: dict[str, Any]) -> int:
-    return meta["config"]["auto_scale_lr"]["base_batch_size"]
 
 
 def _score(metrics: dict[str, float]) -> float:

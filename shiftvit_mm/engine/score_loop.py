@@ -8,8 +8,10 @@ import torch
 from mmengine.runner import Runner, ValLoop
 from torch import Tensor
 
+from ..errors import UserError
 from ..tasks import Task
 from .console import passing_bar
+from .launch import explained_failures
 from .model import unwrap, use_compact_outputs
 from .precision import autocast
 
@@ -41,7 +43,18 @@ class ScoreLoop(ValLoop):
         loader = self.dataloader
         indices = next(iter(loader.batch_sampler))
         self.runner.model.eval()
-        self._process(loader.collate_fn([loader.dataset[index] for index in indices]))
+        try:
+            with explained_failures():
+                self._process(loader.collate_fn([loader.dataset[index] for index in indices]))
+        except UserError:
+            raise
+        except Exception as error:  # Parts that do not fit fail in any of torch's ways.
+            self.runner.logger.info("The first validation batch failed.", exc_info=True)
+            raise UserError(
+                f"The first validation batch failed ({type(error).__name__}: {error}). Check that "
+                "the channels of the backbone, neck and heads agree, and test_cfg. The log in "
+                f"{self.runner.work_dir} has the details."
+            ) from error
         for metric in self.evaluator.metrics:
             metric.results.clear()
 

@@ -1,16 +1,23 @@
 """Score one checkpoint on a config's test data."""
 
+import re
 from pathlib import Path
 
 from mmengine import Config
 from mmengine.registry import MODELS
 
+from ..errors import listed
 from ..models.sources import Checkpoint
+from .checkpoints import plain
+from .console import say
 from .model import build_model, config_errors
 from .precision import mixed_dtype
+from .resume import differences
 from .runner import QuietRunner
 from .score_loop import ScoreLoop
 from .weights import load_weights
+
+_NO_EFFECT_ON_SCORES = re.compile(r"\.(train_cfg|drop_path_rate|frozen_stages|_scope_)\b")
 
 
 def score_checkpoint(
@@ -18,6 +25,7 @@ def score_checkpoint(
 ) -> dict[str, float]:
     model = build_model(cfg)
     load_weights(model, checkpoint)
+    _mention_other_settings(cfg, checkpoint)
     if tta:
         cfg.test_dataloader.dataset.pipeline = cfg.tta_pipeline
         cfg.test_dataloader.batch_size = 1
@@ -29,4 +37,26 @@ def score_checkpoint(
             dtype = mixed_dtype() if amp else None
             loop = ScoreLoop(runner, cfg.test_dataloader, cfg.test_evaluator, dtype)
         runner.attach(None, loop)
+        loop.rehearse()
         return loop.run()
+
+
+def _mention_other_settings(cfg: Config, checkpoint: Checkpoint) -> None:
+    """The same weights score differently at another image size, or with other thresholds."""
+    stored = checkpoint.meta.get("config")
+    if not isinstance(stored, dict):
+        return
+    old, new = (
+        {
+            "model": config.get("model"),
+            "data_preprocessor": config.get("data_preprocessor"),
+            "pipeline": (config.get("test_dataloader") or {}).get("dataset", {}).get("pipeline"),
+        }
+        for config in (stored, plain(cfg.to_dict()))
+    )
+    changes = [c for c in differences(old, new, list(new)) if not _NO_EFFECT_ON_SCORES.search(c)]
+    if changes:
+        say(
+            f"This config differs from the checkpoint's own, and is used: {listed(changes, 6)}. "
+            "Its work dir's config.py scores it as it was trained."
+        )

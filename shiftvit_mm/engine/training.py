@@ -13,7 +13,7 @@ from ..errors import UserError
 from .batches import build_loader
 from .checkpoints import CheckpointStore, describe_run
 from .console import say
-from .files import write_atomically
+from .files import write_atomically, write_json
 from .model import build_model, config_errors, unwrap
 from .optimizer import ComposedRulesConstructor
 from .plan import Plan
@@ -28,7 +28,12 @@ from .weights import start_from
 
 
 def run_training(
-    cfg: Config, dataset: Any, plan: Plan, work_dir: Path, resume: bool | Path
+    cfg: Config,
+    dataset: Any,
+    data_report: dict[str, Any],
+    plan: Plan,
+    work_dir: Path,
+    resume: bool | Path,
 ) -> dict[str, float]:
     """Train, and return the last validation's scores."""
     store = CheckpointStore(work_dir, cfg.default_hooks.checkpoint.get("max_keep_ckpts", 3))
@@ -70,6 +75,7 @@ def run_training(
         say(f"Training {plan.describe()}, in {str(dtype or 'float32').removeprefix('torch.')}.")
         _mention_small_batch_norm(runner.model, plan)
         if is_main_process():
+            write_json(work_dir / "data.json", data_report)
             cfg.resume = False
             with write_atomically(work_dir / "config.py") as partial:
                 partial.write_text(cfg.pretty_text, encoding="utf-8")

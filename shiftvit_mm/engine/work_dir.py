@@ -12,6 +12,7 @@ from ..errors import UserError
 
 # A killed run's loader workers can hold its lock for a few seconds more.
 _LOCK_SECONDS = 10
+_OUTPUTS = ("config.py", "data.json", "metrics.json", "history.json", "curves.png", "samples")
 
 
 def holds_a_run(folder: Path) -> bool:
@@ -46,6 +47,11 @@ def claimed(folder: Path, *, resume: bool) -> Iterator[None]:
         )
     with ExitStack() as stack:
         if is_main_process():
+            theirs = [name for name in _OUTPUTS if (folder / name).exists()]
+            if theirs and not (folder / "train.log").exists():
+                raise UserError(
+                    f"A run would overwrite {folder / theirs[0]}. Pass another --work-dir."
+                )
             folder.mkdir(parents=True, exist_ok=True)
             try:
                 stack.enter_context(FileLock(folder / ".lock", timeout=_LOCK_SECONDS))

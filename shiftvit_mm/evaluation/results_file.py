@@ -1,7 +1,7 @@
 """Score a COCO results file."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from math import isfinite
 from typing import Any
 
@@ -16,6 +16,7 @@ from ..data.formats.coco_files import as_id
 from ..data.formats.coco_objects import Rle, as_rle, outline_of, read_rle
 from ..data.formats.image_index import shared_tail
 from ..data.images import StrPath
+from ..data.source import split_named
 from ..data.text import clean_name, path_parts, read_json, some
 from ..errors import UserError
 from .coco_metric import CocoMetric
@@ -74,13 +75,15 @@ class _EntryReader:
         self._rows: dict[int, list[tuple[Any, ...]]] = defaultdict(list)
         self._positions = {sample.image_id: n for n, sample in enumerate(self.samples)}
         self._ids_by_name = defaultdict(list)
+        self._claims: dict[int | str, Sequence[str]] = {}
         paths = {sample.image_id: sample.path for sample in self.samples}
         for key, name in (corpus.val_file_names | paths).items():
             parts = path_parts(name) or [""]
             self._ids_by_name[parts[-1].casefold()].append((parts, key))
 
     def add(self, entry: dict[str, Any]) -> None:
-        position = self._positions.get(self._image_id(entry))
+        image_id = self._image_id(entry)
+        position = None if image_id is None else self._positions.get(image_id)
         if position is None:
             self.skipped += 1
             return
@@ -102,13 +105,20 @@ class _EntryReader:
             self._rows[position].append((self._label(entry), score, box, mask))
 
     def detections(self) -> dict[int, Detections]:
+        found = {row[0] for rows in self._rows.values() for row in rows}
+        if found == {len(self._labels)}:
+            raise UserError(
+                f"No prediction has one of the data's classes ({some(list(self._labels))}). "
+                "Check that the file belongs to this data."
+            )
         columns = {position: zip(*rows, strict=True) for position, rows in self._rows.items()}
         return {
             position: Detections(np.array(labels), np.array(scores), np.array(boxes), list(masks))
             for position, (labels, scores, boxes, masks) in sorted(columns.items())
         }
 
-    def _image_id(self, entry: dict[str, Any]) -> int | str:
+    def _image_id(self, entry: dict[str, Any]) -> int | str | None:
+        """None for an image of the training split."""
         if "file_name" not in entry:
             key = as_id(entry["image_id"])
             if key not in self._corpus.val_file_names:
@@ -118,8 +128,16 @@ class _EntryReader:
         namesakes = self._ids_by_name.get(wanted[-1].casefold(), [])
         depths = {key: shared_tail(wanted, parts) for parts, key in namesakes}
         best = [key for key, depth in depths.items() if depth == max(depths.values())]
+        unmatched_folders = wanted[: -max(depths.values(), default=1)]
+        if any(split_named(folder) == "train" for folder in unmatched_folders):
+            return None
         if len(best) != 1:
             raise ValueError(f"{len(best)} validation images are called {entry['file_name']!r}")
+        if (other := self._claims.setdefault(best[0], wanted)) != wanted:
+            raise ValueError(
+                f"{entry['file_name']!r} and {'/'.join(other)!r} name one validation image. "
+                "Predict on the validation folder alone"
+            )
         return best[0]
 
     def _label(self, entry: dict[str, Any]) -> int:

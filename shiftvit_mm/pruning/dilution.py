@@ -1,7 +1,9 @@
 """Fade the attention of chosen layers out while a model trains, then write it without them."""
 
 import math
+import warnings
 from collections.abc import Callable
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -42,13 +44,20 @@ class DilutionHook(Hook):
         if not 0 <= end <= 1:
             raise UserError(f"DilutionHook's end is {end}. Give a share of the run, from 0 to 1.")
         self.decay, self.end, self.compensate = decay, end, compensate
+        self._loading = ExitStack()
 
     def attention_scale(self, step: int, steps: int) -> float:
         """M, once `step` of the run's `steps` are done."""
         length = self.end * steps
         return DECAYS[self.decay](step / length) if step < length else 0.0
 
+    def before_run(self, runner: Runner) -> None:
+        # Whole weights load between here and `before_train`, and this run starts with them whole.
+        self._loading.enter_context(warnings.catch_warnings())
+        warnings.filterwarnings("ignore", "This model removes the attention")
+
     def before_train(self, runner: Runner) -> None:
+        self._loading.close()
         self._model = unwrap(runner.model)
         self._blocks = [b for b in attention_blocks(self._model).values() if b.is_diluted]
         if not self._blocks:

@@ -101,6 +101,13 @@ def test_the_demo_learns(tmp_path, monkeypatch, capsys):
         ("train quick/classifier --data {data} --pretrained absent.pth", "absent.pth"),
         ("train quick/classifier --data {data} --launcher pytorch", "dist_train.sh"),
         ("test quick/classifier --data {data}", "nothing to score"),
+        ("train quick/classifier --data {data} --resume typo/last.pth", "no typo/last.pth"),
+        ("train quick/classifier --cfg-options train_dataloader.batchsize=2", "'batch_size'?"),
+        ("train quick/classifier --data {data} --cfg-options model.head.in_channels=7", "channels"),
+        (
+            "train quick/classifier --data {data} --cfg-options optim_wrapper.optimizer.lr=a",
+            "number",
+        ),
         ("run absent.py", "no script"),
     ],
 )

@@ -46,7 +46,7 @@ def test_a_fault_in_validation_shows_before_the_first_step(run, monkeypatch):
 
     monkeypatch.setattr("mmengine.evaluator.Evaluator.process", fail)
     steps = []
-    with pytest.raises(RuntimeError, match="validation is broken"):
+    with pytest.raises(UserError, match="validation is broken"):
         run(each_step=lambda runner, model: steps.append(runner.iter))
     assert steps == []
 

@@ -113,7 +113,7 @@ def _train(cfg: Config, model: Any, watch: Stopwatch, rounds: int, warmups: int)
     cfg.optim_wrapper.type, cfg.optim_wrapper.optimizer.lr = "OptimWrapper", 0.0
     optimizer = watched_optimizer(model.train(), cfg.optim_wrapper, watch)
     stepper = Stepper(model, optimizer, 1, training_dtype(cfg))
-    with closing(stream(loader, 0)) as batches:  # type: ignore[type-var]
+    with closing(stream(loader, 0)) as batches:
         for count in (warmups, rounds):
             for batch in _waited_for(islice(batches, count), watch):
                 stepper.accumulate([batch])

@@ -1,0 +1,63 @@
+"""Ordinary ways of working that could lose a file or flatter a score."""
+
+import shutil
+
+import pytest
+
+import shiftvit_mm
+from shiftvit_mm.apis.check_data import check_data
+from shiftvit_mm.apis.predict import predict
+from shiftvit_mm.errors import UserError
+
+QUICK = "quick/classifier"
+
+
+def test_a_run_leaves_the_users_own_config_alone(shapes, tmp_path):
+    mine = tmp_path / "config.py"
+    mine.write_text(text := f"_base_ = 'shiftvit_mm::{QUICK}.py'")
+    with pytest.raises(UserError, match=r"would overwrite .*config\.py"):
+        shiftvit_mm.train(mine, data=shapes("classification"), work_dir=tmp_path, iters=1)
+    assert mine.read_text() == text
+
+
+def test_a_runs_config_resumes_in_its_own_folder(trained, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    run = shutil.copytree(trained("classification"), tmp_path / "moved")
+    assert shiftvit_mm.train(run / "config.py", resume=True).work_dir == run
+    assert "last.pth at step 2" in (run / "train.log").read_text()
+
+
+def test_testing_at_another_size_is_said(trained, shapes, quick_config, tmp_path, capsys):
+    weights, data = trained("detection") / "last.pth", shapes("detection")
+    shiftvit_mm.test(quick_config("detection"), weights, data=data, work_dir=tmp_path)
+    assert "differs" not in capsys.readouterr().err
+    shiftvit_mm.test("quick/mask_rcnn", weights, data=data, work_dir=tmp_path)
+    assert "(128, 128) -> (256, 256)" in capsys.readouterr().err
+
+
+def test_training_images_are_not_scored_as_their_namesakes(trained, shapes, tmp_path):
+    run, data = trained("detection"), shapes("detection")
+    scores = []
+    for name, folder in (("all", data), ("val", data / "val")):
+        results = predict(run / "last.pth", folder, tmp_path / name, overlays=False).results
+        scored = shiftvit_mm.test(
+            run / "config.py", data=data, predictions=results, work_dir=tmp_path
+        )
+        scores.append(scored.metrics)
+    assert scores[0] == scores[1]
+    assert scores[0]["coco/bbox_mAP_50"] > 0
+
+
+def test_one_split_with_outputs_inside_and_new_images(shapes, tmp_path):
+    data = shutil.copytree(shapes("classification") / "train", tmp_path / "data")
+    run = shiftvit_mm.train(QUICK, data=data, work_dir=data / "run", iters=1).work_dir
+    predict(run / "last.pth", data / "circle", data / "predictions")
+    assert check_data(data)["classes"] == ["circle", "square", "triangle"]
+
+    for number in range(9):
+        shutil.copy(data / "circle/0000.jpg", data / f"circle/new{number}.jpg")
+
+    with pytest.raises(UserError, match="may include trained ones"):
+        shiftvit_mm.test(QUICK, run / "last.pth", data=data, work_dir=tmp_path / "test")
+    with pytest.raises(UserError, match="other held-out images"):
+        shiftvit_mm.train(QUICK, data=data, work_dir=run, iters=1, resume=True)
