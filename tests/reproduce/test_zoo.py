@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -23,7 +25,7 @@ def test_every_row_is_in_a_table_and_every_figure_has_a_source():
 
 
 def test_the_docs_tables_follow_the_metafile():
-    page = (CONFIG_ROOT.parent / "docs/model_zoo.md").read_text(encoding="utf-8")
+    page = (Path(__file__).parents[2] / "docs/model_zoo.md").read_text(encoding="utf-8")
     assert page == with_tables(page), "Run the command at the top of configs/metafile.yml."
     assert all(f"[{name}](" in page for name in read_rows())
 
