@@ -1,8 +1,9 @@
 """Read and resize the next few images on several threads."""
 
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
+from functools import partial
 from itertools import islice
 
 import torch
@@ -22,7 +23,7 @@ def results_for(
     threads = min(torch.get_num_threads(), _MOST_THREADS)
     # On the CPU the model needs every core, and its threads would spin while a reader holds one.
     take_turns = predictor.model.data_preprocessor.device.type == "cpu"
-    reading: deque[tuple[InputFile, Origin, Future[Prepared]]] = deque()
+    reading: deque[tuple[InputFile, Origin, Future[Callable[[], Prepared]]]] = deque()
     in_model: deque[tuple[InputFile, Origin]] = deque()
 
     def sources() -> Iterator[tuple[InputFile, Origin, Read]]:
@@ -32,22 +33,28 @@ def results_for(
             except UserError as error:
                 failures[file] = str(error)
 
-    def prepare(file: InputFile, read: Read) -> Prepared:
-        return predictor.prepare(read(), file.path)
+    def load(file: InputFile, read: Read) -> Callable[[], Prepared]:
+        """Do a reader's share of the work, and return the rest."""
+        finish = partial(predictor.prepare, read(), file.path)
+        if take_turns:
+            # A torch call here would start more OpenMP threads, which slows the model's own.
+            return finish
+        image = finish()
+        return lambda: image
 
     def prepared(pool: ThreadPoolExecutor) -> Iterator[Prepared]:
         remaining, ahead = sources(), 1
         while True:
             if not (take_turns and reading):
                 for file, origin, read in islice(remaining, max(ahead - len(reading), 0)):
-                    reading.append((file, origin, pool.submit(prepare, file, read)))
+                    reading.append((file, origin, pool.submit(load, file, read)))
                 if take_turns:
                     wait([future for *_, future in reading])
             if not reading:
                 return
             file, origin, future = reading.popleft()
             try:
-                image = future.result()
+                image = future.result()()
             except UserError as error:
                 failures[file] = str(error)
                 continue

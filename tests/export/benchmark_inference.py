@@ -60,7 +60,7 @@ def time_models(config, stem, args):
                 start = time.perf_counter()
                 run()
                 times[name].append((time.perf_counter() - start) * 1000 / len(photos))
-    return ", ".join(f"{name} {statistics.median(ms[1:]):.1f} ms" for name, ms in times.items())
+    return ", ".join(f"{name} {statistics.median(ms[1:]):.4g} ms" for name, ms in times.items())
 
 
 if __name__ == "__main__":
