@@ -87,7 +87,7 @@ class VisionTransformer(Backbone):
 
         prune_attention(self, removed_attention, diluted_attention)
         if out_type == "cls_token":
-            blocks[-1].outputs = slice(1)  # Nothing reads the last block's other tokens.
+            blocks[-1].class_token_only = True  # Nothing reads the last block's other tokens.
         if token_merging is not None:
             _plan_merging(blocks, out_type, token_merging)
         self.train()

@@ -20,15 +20,17 @@ class Attention(nn.Module):
         self.qkv = Linear(channels, 3 * channels)
         self.proj = Linear(channels, channels)
 
-    def forward(self, x: Tensor, sizes: Tensor | None, queries: slice) -> tuple[Tensor, Tensor]:
-        """Return the result for the tokens in `queries`, and every token's keys by head."""
+    def forward(self, x: Tensor, sizes: Tensor | None, first_only: bool) -> tuple[Tensor, Tensor]:
+        """Return the result for all tokens or the first, and every token's keys by head."""
         query, key, value = self.qkv(x).unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
         bias = None if sizes is None else size_bias(sizes).to(query.dtype)
-        return self.proj(attend(query[:, :, queries], key, value, bias)), key
+        return self.proj(
+            attend(query.narrow(2, 0, 1) if first_only else query, key, value, bias)
+        ), key
 
 
 class VitBlock(AttentionBlock):
-    """Returns the tokens in `outputs`, after `merges` merges between the attention and the MLP."""
+    """Merges `merges` pairs of tokens between the attention and the MLP."""
 
     def __init__(
         self,
@@ -46,17 +48,17 @@ class VitBlock(AttentionBlock):
         self.mlp = Mlp(channels, mlp_ratio, act_cfg)
         self.drop_path = DropPath(drop_path_rate)
         self.merges = 0
-        self.outputs = slice(None)
+        self.class_token_only = False
 
     def forward(self, x: Tensor, sizes: Tensor | None) -> tuple[Tensor, Tensor | None]:
         keys = None
 
         def branch(_: Tensor) -> Tensor:
             nonlocal keys
-            attended, keys = self.attn(norm_tokens(self.norm1, x), sizes, self.outputs)
+            attended, keys = self.attn(norm_tokens(self.norm1, x), sizes, self.class_token_only)
             return self.drop_path(attended)
 
-        y = self.add_attention(x[:, self.outputs], branch)
+        y = self.add_attention(x.narrow(1, 0, 1) if self.class_token_only else x, branch)
         if self.merges and keys is not None:
             y, sizes = merge_tokens(y, sizes, keys.mean(1), self.merges)
         return y + self.drop_path(self.mlp(norm_tokens(self.norm2, y))), sizes

@@ -65,8 +65,8 @@ def profile_blocks(backbone: nn.Module, batches: Iterable[Tensor]) -> list[Block
             for part, stream in (block.attn, attention), (block.mlp, mlp), (block, spectrum):
                 undo.enter_context(part.register_forward_hook(partial(observe, stream)))
             if isinstance(block, VitBlock):
-                undo.callback(setattr, block, "outputs", block.outputs)
-                block.outputs = slice(None)
+                undo.callback(setattr, block, "class_token_only", block.class_token_only)
+                block.class_token_only = False
         for images in batches:
             if isinstance(backbone, VisionTransformer):
                 grid[:] = [-(-side // backbone.patch_size) for side in images.shape[2:]]

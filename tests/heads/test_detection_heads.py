@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 from head_checks import assert_near, losses_and_gradients, with_stock_twin
+from mmcv.cnn import ConvModule
 from mmdet.structures import DetDataSample
 from mmdet.structures.mask import BitmapMasks, PolygonMasks, encode_mask_results
 from mmengine.structures import InstanceData
@@ -57,6 +58,11 @@ def twins(config, options):
             tensor *= 20 if "rpn_cls" in name or "fc_cls" in name else 1
             tensor += 0.1 * torch.randn_like(tensor) if name.endswith("bias") else 0
     stock.load_state_dict(ours.state_dict())
+    # Batch norm centres millions of values on ReLU's kink. If rounding tips a single one over it,
+    # the gradients differ by 1e-2, in either implementation.
+    for module in (*ours.modules(), *stock.modules()):
+        if isinstance(module, ConvModule) and module.with_norm:
+            module.activate = torch.nn.GELU()
     return ours, stock
 
 

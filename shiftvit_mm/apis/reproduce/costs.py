@@ -40,7 +40,7 @@ def count(cfg: Config, *, quick: bool = False) -> Cost:
     model = build_model(with_stock_heads(slim_config(cfg))).eval().requires_grad_(False).to("meta")
     for module in model.modules():
         if isinstance(module, VitBlock):
-            module.outputs = slice(None)
+            module.class_token_only = False
     with FlopCounterMode(display=False) as counter:
         workload.run(model, torch.empty(1, 3, *workload.input_size(quick), device="meta"))
     return Cost(sum(p.numel() for p in model.parameters()), counter.get_total_flops() / 2e9)
