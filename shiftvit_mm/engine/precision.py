@@ -36,4 +36,4 @@ def autocast(dtype: torch.dtype | None) -> torch.autocast:
 
 
 def _cpu_has_bfloat16() -> bool:
-    return torch.cpu._is_avx512_bf16_supported()
+    return bool(torch.cpu.get_capabilities().get("avx512_bf16"))

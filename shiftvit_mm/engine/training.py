@@ -7,9 +7,9 @@ from mmengine import Config
 from mmengine.dist import broadcast, get_rank, is_main_process
 from mmengine.runner import set_random_seed
 from torch import nn
-from torch.nn.modules.batchnorm import _BatchNorm
 
 from ..errors import UserError
+from ..models.layers import batch_norms
 from .batches import build_loader
 from .checkpoints import CheckpointStore, describe_run
 from .console import say
@@ -93,8 +93,7 @@ def _initialise(model: Any, start: StartingPoint, meta: dict[str, Any]) -> None:
 
 
 def _mention_small_batch_norm(model: nn.Module, plan: Plan) -> None:
-    norms = (module for module in model.train().modules() if isinstance(module, _BatchNorm))
-    if plan.accumulation > 1 and any(norm.training for norm in norms):
+    if plan.accumulation > 1 and any(norm.training for norm in batch_norms(model.train())):
         say(
             f"Batch norm sees at most {plan.batch_size // plan.accumulation} of those images at "
             "once, which can cost accuracy. If memory allows, hold more with --cfg-options "

@@ -1,46 +1,22 @@
-"""What every backbone shares: presets, and loading a checkpoint whole or not at all."""
+"""What every backbone shares: freezing, and loading a checkpoint whole or not at all."""
 
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 from mmengine.logging import print_log
 from mmengine.model import BaseModule, initialize
-from torch import Tensor
+from torch import Tensor, nn
 
 from ..errors import UserError, listed
+from .arguments import Config, resolve_indices
+from .layers import batch_norms
+from .layouts import Renames, Tensors, rename
 from .sources import read_checkpoint
-
-Tensors = dict[str, Tensor]
-Config = Mapping[str, Any]
-Renames = Sequence[tuple[str, str]]
 
 PREFIX = "backbone."
 _CLASSIFIER: Renames = [(r"^(?:head|classifier|head\.layers\.head)\.(weight|bias)$", r"head.fc.\1")]
 _BESIDE_TRUNK = re.compile(r"(head|\w+_head|neck|classifier|pooler)\.")
-
-
-def rename(tensors: Mapping[str, Tensor], renames: Renames) -> Tensors:
-    """Apply every (pattern, replacement) to every name, in order."""
-    renamed = {}
-    for name, tensor in tensors.items():
-        for pattern, replacement in renames:
-            name = re.sub(pattern, replacement, name)
-        renamed[name] = tensor
-    return renamed
-
-
-def resolve_arch(arch: str | Config, presets: Mapping[str, Config], **defaults: Any) -> Config:
-    """Return a preset, or a complete dict with the presets' keys."""
-    if isinstance(arch, str) and arch in presets:
-        return {**defaults, **presets[arch]}
-    keys = {*defaults, *next(iter(presets.values()))}
-    if isinstance(arch, Mapping) and {*defaults, *arch} == keys:
-        return {**defaults, **arch}
-    raise UserError(
-        f"arch is {arch!r}. Give one of {', '.join(presets)}, or a dict of "
-        f"{', '.join(sorted(keys))}."
-    )
 
 
 class Backbone(BaseModule):
@@ -49,6 +25,42 @@ class Backbone(BaseModule):
     # The name of the stem's weight in each layout. What precedes it is the trunk's prefix.
     stem_keys: ClassVar[tuple[str, ...]]
     is_init: bool
+
+    def __init__(
+        self,
+        stages: int,
+        in_channels: int,
+        out_indices: int | Sequence[int],
+        frozen_stages: int,
+        norm_eval: bool,
+        init_cfg: Config | Sequence[Config] | None,
+    ) -> None:
+        super().__init__(init_cfg)
+        if not -1 <= frozen_stages <= stages:
+            raise UserError(f"frozen_stages is {frozen_stages}. Give -1 (none) to {stages}.")
+        self.in_channels, self.out_indices = in_channels, resolve_indices(out_indices, stages)
+        self.frozen_stages, self.norm_eval = frozen_stages, norm_eval
+
+    def check_input(self, images: Tensor) -> None:
+        if images.ndim != 4 or images.shape[1] != self.in_channels:
+            raise UserError(
+                f"The input has shape {tuple(images.shape)}. Give (N, {self.in_channels}, H, W)."
+            )
+
+    def frozen_parts(self) -> Iterable[nn.Module | nn.Parameter]:
+        """The frozen stages, and all after the last output, for whose gradients DDP would wait."""
+        raise NotImplementedError
+
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        for part in self.frozen_parts():
+            part.requires_grad_(False)
+            if isinstance(part, nn.Module):
+                part.eval()
+        if self.norm_eval:
+            for norm in batch_norms(self):
+                norm.eval()
+        return self
 
     def translate(self, trunk: Tensors) -> Tensors:
         """Return the trunk in our layout, less any tensors that are known to be of no use."""

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from ..ops import dispatch, maps
 from ..ops.cpu import dense
 from ..ops.linear import linear
-from .backbone import Config
+from .arguments import Config
 
 
 class Accelerated(nn.Module):
@@ -117,3 +117,15 @@ class DropPath(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         keep = self.draw(x)
         return x if keep is None else x * keep
+
+
+def initialise(module: nn.Module) -> None:
+    if isinstance(module, nn.Linear | nn.Conv2d):
+        nn.init.trunc_normal_(module.weight, std=0.02)
+        if module.bias is not None:
+            nn.init.zeros_(module.bias)
+
+
+def batch_norms(model: nn.Module) -> list[nn.Module]:
+    kinds = nn.BatchNorm1d | nn.BatchNorm2d | nn.BatchNorm3d | nn.SyncBatchNorm
+    return [module for module in model.modules() if isinstance(module, kinds)]

@@ -3,17 +3,18 @@
 import re
 from collections.abc import Callable, Sequence
 from itertools import accumulate
-from typing import Any, Self
+from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.modules.batchnorm import _BatchNorm
 from torch.utils.checkpoint import checkpoint
 
 from ..compat.mmcv_ops import has_compiled_extension
 from ..errors import UserError
-from .backbone import Backbone, Config, Tensors, rename
-from .layers import PatchEmbed, apply_norm, build_norm
+from .arguments import Config, check_sizes, drop_path_rates
+from .backbone import Backbone
+from .layers import PatchEmbed, apply_norm, build_norm, initialise
+from .layouts import Tensors, rename
 
 _OUTPUT_NORM = re.compile(r"norm(\d)\.")
 
@@ -67,17 +68,12 @@ class Pyramid(Backbone):
         norm_eval: bool,
         init_cfg: Config | Sequence[Config] | None,
     ) -> None:
-        super().__init__(init_cfg)
-        _check_sizes(embed_dims, depths, in_channels, patch_size)
-        if not 0 <= drop_path_rate < 1:
-            raise UserError(f"drop_path_rate is {drop_path_rate}. It must be in [0, 1).")
-        if not -1 <= frozen_stages <= len(depths):
-            raise UserError(f"frozen_stages is {frozen_stages}. Give -1 (none) to {len(depths)}.")
+        if not depths:
+            raise UserError("depths is empty. Give the number of blocks in each stage.")
+        check_sizes(embed_dims=embed_dims, in_channels=in_channels, patch_size=patch_size)
+        check_sizes(**{f"depths[{stage}]": depth for stage, depth in enumerate(depths)})
+        super().__init__(len(depths), in_channels, out_indices, frozen_stages, norm_eval, init_cfg)
         self.depths = tuple(depths)
-        self.out_indices = resolve_indices(out_indices, len(depths))
-        self.frozen_stages = frozen_stages
-        self.norm_eval = norm_eval
-        self.in_channels = in_channels
         self.widths = [embed_dims * 2**stage for stage in range(len(depths))]
         self.out_channels = [self.widths[stage] for stage in self.out_indices]
         # A compiled mmcv's ops, such as RoIAlign, misread channels-last maps.
@@ -85,10 +81,9 @@ class Pyramid(Backbone):
 
         self.patch_embed = PatchEmbed(in_channels, embed_dims, patch_size, norm_cfg)
         self.layers: Any = nn.ModuleList()  # Of stages, which torch cannot say in a type.
-        rate_step = drop_path_rate / max(sum(depths) - 1, 1)
+        rates = iter(drop_path_rates(drop_path_rate, sum(depths)))
         for stage, (width, depth) in enumerate(zip(self.widths, depths, strict=True)):
-            first = sum(depths[:stage])
-            blocks = [make_block(stage, i, width, (first + i) * rate_step) for i in range(depth)]
+            blocks = [make_block(stage, i, width, next(rates)) for i in range(depth)]
             downsample = make_downsample(width, norm_cfg) if stage < len(depths) - 1 else None
             self.layers.append(self.stage_type(blocks, downsample, with_cp))
         for stage in self.out_indices:
@@ -97,10 +92,7 @@ class Pyramid(Backbone):
         self.train()
 
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:
-        if images.ndim != 4 or images.shape[1] != self.in_channels:
-            raise UserError(
-                f"The input has shape {tuple(images.shape)}. Give (N, {self.in_channels}, H, W)."
-            )
+        self.check_input(images)
         x = self.patch_embed(images.permute(0, 2, 3, 1))
         outputs = []
         for index, stage in enumerate(self.layers):
@@ -116,23 +108,12 @@ class Pyramid(Backbone):
         output = apply_norm(norm, x).permute(0, 3, 1, 2)
         return output.contiguous() if self.contiguous_outputs else output
 
-    def train(self, mode: bool = True) -> Self:
-        super().train(mode)
-        for module in self._frozen_modules():
-            module.eval().requires_grad_(False)
-        if self.norm_eval:
-            for module in self.modules():
-                if isinstance(module, _BatchNorm):
-                    module.eval()
-        return self
-
-    def _frozen_modules(self) -> list[nn.Module]:
+    def frozen_parts(self) -> list[nn.Module]:
         frozen: list[nn.Module] = [self.patch_embed] if self.frozen_stages >= 0 else []
         for stage in range(self.frozen_stages):
             frozen.append(self.layers[stage])
             if stage in self.out_indices:
                 frozen.append(getattr(self, f"norm{stage}"))
-        # What follows the last output never runs, and DDP would wait for its gradients.
         last = self.out_indices[-1]
         unused = [self.layers[last].downsample, *self.layers[last + 1 :]]
         return frozen + [module for module in unused if module is not None]
@@ -161,29 +142,3 @@ class Pyramid(Backbone):
 
     def may_be_absent(self, name: str) -> bool:
         return bool(_OUTPUT_NORM.match(name))
-
-
-def initialise(module: nn.Module) -> None:
-    if isinstance(module, nn.Linear | nn.Conv2d):
-        nn.init.trunc_normal_(module.weight, std=0.02)
-        if module.bias is not None:
-            nn.init.zeros_(module.bias)
-
-
-def _check_sizes(embed_dims: int, depths: Sequence[int], in_channels: int, patch_size: int) -> None:
-    sizes = (embed_dims, in_channels, patch_size, *depths)
-    if not depths or not all(isinstance(size, int) and size > 0 for size in sizes):
-        raise UserError(
-            f"embed_dims ({embed_dims}), depths ({depths}), in_channels ({in_channels}) and "
-            f"patch_size ({patch_size}) must be positive whole numbers."
-        )
-
-
-def resolve_indices(out_indices: int | Sequence[int], stages: int) -> tuple[int, ...]:
-    given = [out_indices] if isinstance(out_indices, int) else list(out_indices)
-    indices = [index + stages if index < 0 else index for index in given]
-    if not indices or indices != sorted(set(indices) & set(range(stages))):
-        raise UserError(
-            f"out_indices is {out_indices}. List stages from 0 to {stages - 1} in rising order."
-        )
-    return tuple(indices)

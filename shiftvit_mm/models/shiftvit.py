@@ -15,7 +15,7 @@ from ..ops.kernels.support import wants_kernels
 from ..ops.maps import shift
 from ..ops.modes import is_capturing
 from ..registry import MODELS
-from .backbone import Config, Tensors, resolve_arch
+from .arguments import Config, resolve_arch
 from .layers import (
     Accelerated,
     DropPath,
@@ -26,6 +26,7 @@ from .layers import (
     build_norm,
     have_hooks,
 )
+from .layouts import OUR_STEM, Tensors
 from .pyramid import Pyramid, Stage
 
 PRESETS: dict[str, Config] = {
@@ -100,7 +101,7 @@ class Downsample(nn.Module):
 class ShiftViT(Pyramid):
     """The ShiftViT backbone. `docs/backbones.md` describes the arguments."""
 
-    stem_keys = ("patch_embed.proj.weight",)
+    stem_keys = (OUR_STEM,)
     stage_type = ShiftStage
     signature: Tensor
 

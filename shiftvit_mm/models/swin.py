@@ -12,8 +12,9 @@ from ..ops.maps import pad_to_multiple
 from ..ops.windows import plan_windows, window_attention
 from ..registry import MODELS
 from . import swin_layouts
-from .backbone import Config, Tensors, resolve_arch
+from .arguments import Config, check_sizes, resolve_arch
 from .layers import DropPath, Linear, Mlp, apply_norm, build_norm
+from .layouts import STEM_KEYS, Tensors
 from .pyramid import Pyramid
 from .removable_attention import AttentionBlock, fit_attention_tensors, prune_attention
 
@@ -93,7 +94,7 @@ class PatchMerging(nn.Module):
 class SwinTransformer(Pyramid):
     """The Swin backbone. `docs/backbones.md` describes the arguments."""
 
-    stem_keys = swin_layouts.STEM_KEYS
+    stem_keys = STEM_KEYS
 
     def __init__(
         self,
@@ -118,8 +119,7 @@ class SwinTransformer(Pyramid):
         norm = norm_cfg or dict(type="LN")
         if len(heads) != len(depths):
             raise UserError(f"num_heads is {heads}. Give one count for each of depths, {depths}.")
-        if not isinstance(window_size, int) or window_size < 1:
-            raise UserError(f"window_size is {window_size!r}. Give a positive whole number.")
+        check_sizes(window_size=window_size)
 
         def make_block(stage: int, index: int, width: int, rate: float) -> SwinBlock:
             roll = window_size // 2 if index % 2 else 0

@@ -2,55 +2,34 @@
 
 import re
 
-import torch
-
-from .backbone import Renames, Tensors, rename
-
-_OPENMMLAB_STEM = "patch_embed.projection.weight"
-_TRANSFORMERS_STEM = "embeddings.patch_embeddings.projection.weight"
-STEM_KEYS = ("patch_embed.proj.weight", _OPENMMLAB_STEM, _TRANSFORMERS_STEM)
+from .layouts import (
+    FROM_OPENMMLAB,
+    FROM_TRANSFORMERS,
+    OPENMMLAB_STEM,
+    TRANSFORMERS_STEM,
+    Renames,
+    Tensors,
+    join_qkv,
+    rename,
+)
 
 _DERIVED = ("relative_position_index", "attn_mask")
-_OPENMMLAB: Renames = [
-    (r"^patch_embed\.projection", "patch_embed.proj"),
-    (r"\.w_msa\.", "."),
-    (r"\.ffn\.layers\.0\.0\.", ".mlp.fc1."),
-    (r"\.ffn\.layers\.1\.", ".mlp.fc2."),
-    (r"^stages\.", "layers."),
-]
+_OPENMMLAB: Renames = [*FROM_OPENMMLAB, (r"\.w_msa\.", "."), (r"^stages\.", "layers.")]
 _TRANSFORMERS: Renames = [
-    (r"^embeddings\.patch_embeddings\.projection", "patch_embed.proj"),
+    *FROM_TRANSFORMERS,
     (r"^embeddings\.norm", "patch_embed.norm"),
     (r"^encoder\.", ""),
-    (r"^layernorm\.", "norm."),
-    (r"\.layernorm_before\.", ".norm1."),
-    (r"\.layernorm_after\.", ".norm2."),
-    (r"\.attention\.self\.", ".attn."),
-    (r"\.attention\.output\.dense\.", ".attn.proj."),
-    (r"\.intermediate\.dense\.", ".mlp.fc1."),
-    (r"\.output\.dense\.", ".mlp.fc2."),
     *((rf"^hidden_states_norms\.stage{stage + 1}\.", f"norm{stage}.") for stage in range(4)),
 ]
 
 
 def to_our_layout(trunk: Tensors) -> Tensors:
     trunk = {name: tensor for name, tensor in trunk.items() if not name.endswith(_DERIVED)}
-    if _OPENMMLAB_STEM in trunk:
+    if OPENMMLAB_STEM in trunk:
         return _reorder_merging(rename(trunk, _OPENMMLAB))
-    if _TRANSFORMERS_STEM in trunk:
+    if TRANSFORMERS_STEM in trunk:
         return join_qkv(rename(trunk, _TRANSFORMERS))
     return _move_merging_back(rename(trunk, [(r"^layers_(\d)\.", r"layers.\1.")]))
-
-
-def join_qkv(trunk: Tensors) -> Tensors:
-    """Stack each complete set of `query`, `key` and `value` into one `qkv`."""
-    joined = dict(trunk)
-    for name in trunk:
-        parts = [name.replace(".query.", f".{part}.") for part in ("query", "key", "value")]
-        complete = ".query." in name and all(part in trunk for part in parts)
-        if complete and len({trunk[part].shape for part in parts}) == 1:
-            joined[name.replace(".query.", ".qkv.")] = torch.cat([joined.pop(p) for p in parts])
-    return joined
 
 
 def _reorder_merging(trunk: Tensors) -> Tensors:

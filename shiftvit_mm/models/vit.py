@@ -1,22 +1,22 @@
 """The plain Vision Transformer as DeiT trains it, with attention removal and token merging."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from math import isqrt
-from typing import Self, cast
+from typing import cast
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-from torch.nn.modules.batchnorm import _BatchNorm
 from torch.utils.checkpoint import checkpoint
 
 from ..errors import UserError
 from ..ops.modes import is_capturing
 from ..registry import MODELS
 from . import vit_layouts
-from .backbone import Backbone, Config, Tensors, resolve_arch
-from .layers import apply_strided, build_norm
-from .pyramid import initialise, resolve_indices
+from .arguments import Config, check_sizes, drop_path_rates, resolve_arch
+from .backbone import Backbone
+from .layers import apply_strided, build_norm, initialise
+from .layouts import STEM_KEYS, Tensors
 from .removable_attention import fit_attention_tensors, prune_attention
 from .vit_block import VitBlock, norm_tokens
 
@@ -32,7 +32,7 @@ _OUT_TYPES = ("cls_token", "featmap")
 class VisionTransformer(Backbone):
     """The ViT backbone. `docs/attention_removal.md` describes the arguments."""
 
-    stem_keys = vit_layouts.STEM_KEYS
+    stem_keys = STEM_KEYS
 
     def __init__(
         self,
@@ -53,21 +53,15 @@ class VisionTransformer(Backbone):
         token_merging: Config | None = None,
         init_cfg: Config | Sequence[Config] | None = None,
     ) -> None:
-        super().__init__(init_cfg)
         settings = resolve_arch(arch, PRESETS, mlp_ratio=4)
         width, depth, heads = settings["embed_dims"], settings["depth"], settings["num_heads"]
-        _check_sizes(img_size=img_size, patch_size=patch_size, embed_dims=width, depth=depth)
+        check_sizes(img_size=img_size, patch_size=patch_size, embed_dims=width, depth=depth)
         if heads < 1 or width % heads:
             raise UserError(f"num_heads is {heads}, which must divide embed_dims, {width}.")
         if out_type not in _OUT_TYPES:
             raise UserError(f"out_type is {out_type!r}. Give {' or '.join(_OUT_TYPES)}.")
-        if not 0 <= drop_path_rate < 1:
-            raise UserError(f"drop_path_rate is {drop_path_rate}. It must be in [0, 1).")
-        if not -1 <= frozen_stages <= depth:
-            raise UserError(f"frozen_stages is {frozen_stages}. Give -1 (none) to {depth}.")
-        self.in_channels, self.patch_size, self.out_type = in_channels, patch_size, out_type
-        self.frozen_stages, self.with_cp, self.norm_eval = frozen_stages, with_cp, norm_eval
-        self.out_indices = resolve_indices(out_indices, depth)
+        super().__init__(depth, in_channels, out_indices, frozen_stages, norm_eval, init_cfg)
+        self.patch_size, self.out_type, self.with_cp = patch_size, out_type, with_cp
         self.out_channels = [width] * len(self.out_indices)
         self.grid_side = -(-img_size // patch_size)
 
@@ -76,10 +70,9 @@ class VisionTransformer(Backbone):
         self.patch_embed = nn.ModuleDict({"proj": stem})
         self.cls_token = _learned_tokens(1, width)
         self.pos_embed = _learned_tokens(1 + self.grid_side**2, width)
-        rate_step = drop_path_rate / max(depth - 1, 1)
         blocks = [
-            VitBlock(width, heads, settings["mlp_ratio"], norm, act, index * rate_step)
-            for index in range(depth)
+            VitBlock(width, heads, settings["mlp_ratio"], norm, act, rate)
+            for rate in drop_path_rates(drop_path_rate, depth)
         ]
         self.blocks = nn.ModuleList(blocks)
         self.norm = build_norm(norm, width)
@@ -93,10 +86,7 @@ class VisionTransformer(Backbone):
         self.train()
 
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:
-        if images.ndim != 4 or images.shape[1] != self.in_channels:
-            raise UserError(
-                f"The input has shape {tuple(images.shape)}. Give (N, {self.in_channels}, H, W)."
-            )
+        self.check_input(images)
         stem = cast(nn.Conv2d, self.patch_embed["proj"])
         patches = apply_strided(stem, images.permute(0, 2, 3, 1))
         batch, rows, columns, width = patches.shape
@@ -115,24 +105,13 @@ class VisionTransformer(Backbone):
                 outputs.append(tokens.reshape(batch, rows, columns, width).permute(0, 3, 1, 2))
         return tuple(outputs)
 
-    def train(self, mode: bool = True) -> Self:
-        super().train(mode)
-        # What follows the last output never runs, and DDP would wait for its gradients.
-        frozen = [
-            *self.blocks[: max(self.frozen_stages, 0)],
-            *self.blocks[self.out_indices[-1] + 1 :],
-        ]
+    def frozen_parts(self) -> Iterator[nn.Module | nn.Parameter]:
         if self.frozen_stages >= 0:
-            frozen.append(self.patch_embed)
-            self.cls_token.requires_grad = self.pos_embed.requires_grad = False
+            yield from (self.patch_embed, self.cls_token, self.pos_embed)
+            yield from self.blocks[: self.frozen_stages]
         if self.frozen_stages == len(self.blocks):
-            frozen.append(self.norm)
-        for module in frozen:
-            module.eval().requires_grad_(False)
-        for module in self.modules():
-            if self.norm_eval and isinstance(module, _BatchNorm):
-                module.eval()
-        return self
+            yield self.norm
+        yield from self.blocks[self.out_indices[-1] + 1 :]
 
     def get_layer_depth(self, param_name: str, prefix: str = "") -> tuple[int, int]:
         """Return a parameter's depth and the number of depths, for layer-wise decay."""
@@ -188,9 +167,3 @@ def _plan_merging(blocks: Sequence[VitBlock], out_type: str, settings: Config) -
         )
     for block in attending[plan["start"] :]:
         block.merges = plan["r"]
-
-
-def _check_sizes(**sizes: int) -> None:
-    for name, size in sizes.items():
-        if not isinstance(size, int) or size < 1:
-            raise UserError(f"{name} is {size!r}. Give one positive whole number.")

@@ -4,7 +4,7 @@ from torch import Tensor, nn
 
 from ..ops.token_attention import attend
 from ..ops.token_merging import merge_tokens, size_bias
-from .backbone import Config
+from .arguments import Config
 from .layers import DropPath, Linear, Mlp, apply_norm, build_norm
 from .removable_attention import AttentionBlock
 

@@ -10,15 +10,28 @@ def is_capturing() -> bool:
     return torch.compiler.is_compiling() or torch.jit.is_tracing()
 
 
-def is_eager_cpu(x: Tensor) -> bool:
-    """Whether `x` is plain memory, and no tracer, FLOP counter or `torch.func` is watching."""
+def is_watched() -> bool:
+    """Whether a tracer, a FLOP counter or `torch.func` needs to see plain operators."""
     return (
-        not is_capturing()
+        torch.jit.is_tracing()
+        or is_in_torch_dispatch_mode()
+        or torch._C._are_functorch_transforms_active()
+    )
+
+
+def is_exporting() -> bool:
+    # Under torch 2.11's compiler, the public is_exporting() is always true.
+    return torch.compiler._is_exporting_flag
+
+
+def is_eager_cpu(x: Tensor) -> bool:
+    """Whether `x` is plain memory that any kernel may compute on."""
+    return (
+        not torch.compiler.is_compiling()
         and type(x) is Tensor
         and x.is_cpu
         and x.numel() > 0
-        and not is_in_torch_dispatch_mode()
-        and not torch._C._are_functorch_transforms_active()
+        and not is_watched()
     )
 
 

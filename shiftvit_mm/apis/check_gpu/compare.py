@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from ...models import ShiftViT
-from ...models.backbone import Config
+from ...models.arguments import Config
 from ...models.layers import DropPath
 
 DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from ...models.backbone import Config
+from ...models.arguments import Config
 from ...models.shiftvit import PRESETS
 
 Shape = tuple[int, int, int]

@@ -9,8 +9,8 @@ from mmdet.models.task_modules import SamplingResult
 from mmdet.structures.mask import BitmapMasks
 from mmengine.config import ConfigDict
 from mmengine.structures import InstanceData
+from mmengine.utils import to_2tuple
 from torch import Tensor
-from torch.nn.modules.utils import _pair
 
 from ...ops.linear import linear
 from ...registry import MODELS
@@ -66,7 +66,7 @@ def _crops(masks: BitmapMasks, sampled: SamplingResult, size: int | tuple[int, i
     """Pool each box from its object's bitmap. mmdet copies the whole bitmap for every box."""
     boxes = sampled.pos_priors.float()
     if not len(boxes):  # mmcv's GPU kernel cannot launch on nothing.
-        return boxes.new_zeros(0, *_pair(size))
+        return boxes.new_zeros(0, *to_2tuple(size))
     boxes = boxes.clamp(min=0).minimum(boxes.new_tensor([masks.width, masks.height] * 2))
     used, places = sampled.pos_assigned_gt_inds.unique(return_inverse=True)
     bitmaps = torch.from_numpy(masks.masks[used.cpu().numpy()]).to(boxes.device)

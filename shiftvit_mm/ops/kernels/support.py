@@ -5,7 +5,8 @@ from importlib.util import find_spec
 
 import torch
 from torch import Tensor
-from torch.utils._python_dispatch import is_in_torch_dispatch_mode
+
+from ..modes import is_exporting, is_watched
 
 # Whether impl='auto' takes the kernels. Set it once `shiftvit-mm check_gpu` has passed on a GPU.
 CHOSEN_BY_AUTO = False
@@ -47,11 +48,4 @@ def kernels_fit(x: Tensor, weight: Tensor, dtype: torch.dtype) -> bool:
 
 def _needs_plain_operators() -> bool:
     """`torch.compile` takes our operators. Exporters, FLOP counters and `torch.func` do not."""
-    if torch.compiler.is_compiling():
-        # Under torch 2.11's compiler, is_exporting() is always true.
-        return torch.compiler._is_exporting_flag
-    return (
-        torch.jit.is_tracing()
-        or is_in_torch_dispatch_mode()
-        or torch._C._are_functorch_transforms_active()
-    )
+    return is_exporting() if torch.compiler.is_compiling() else is_watched()
