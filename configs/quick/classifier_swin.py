@@ -1,13 +1,6 @@
 # The small classifier, with a Swin of equal compute.
-_base_ = "classifier.py"
+_base_ = ["classifier.py", "../_base_/backbones/swin_quick.py"]
 
 model = dict(
-    backbone=dict(
-        type="shiftvit_mm.SwinTransformer",
-        arch=dict(
-            _delete_=True, embed_dims=16, depths=(2, 2, 2, 2), num_heads=(1, 2, 4, 8), mlp_ratio=2.5
-        ),
-        window_size=4,
-    ),
-    head=dict(in_channels=128),
+    backbone=dict(_base_.swin, patch_size=2), head=dict(in_channels=_base_.swin_channels[3])
 )

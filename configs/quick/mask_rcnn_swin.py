@@ -1,14 +1,7 @@
 # The small Mask R-CNN, with a Swin of equal compute.
-_base_ = "mask_rcnn.py"
+_base_ = ["mask_rcnn.py", "../_base_/backbones/swin_quick.py"]
 
 model = dict(
-    backbone=dict(
-        type="shiftvit_mm.SwinTransformer",
-        arch=dict(
-            _delete_=True, embed_dims=16, depths=(2, 2, 2, 2), num_heads=(1, 2, 4, 8), mlp_ratio=2.5
-        ),
-        window_size=4,
-        pad_small_map=True,
-    ),
-    neck=dict(in_channels=[16, 32, 64, 128]),
+    backbone=dict(_base_.swin, out_indices=(0, 1, 2, 3), pad_small_map=True),
+    neck=dict(in_channels=_base_.swin_channels),
 )

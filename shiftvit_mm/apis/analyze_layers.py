@@ -12,13 +12,13 @@ from ..data import prepare_data
 from ..engine.console import say
 from ..engine.files import write_json
 from ..engine.model import build_model, library_scope
+from ..engine.work_dir import result_file
 from ..errors import UserError
 from ..models.sources import read_checkpoint
 from ..pruning.analysis import FREQUENCIES, BlockProfile, profile_blocks
 from ..pruning.configs import slim_config, undiluted_config
 from ..pruning.images import TrainingImages
 from ..pruning.plots import plot_entropies, plot_spectra
-from ..pruning.results import result_file
 from ..pruning.selection import require_attention
 from .config import ConfigSource, config_name, load_config
 
@@ -40,7 +40,7 @@ def analyze_layers(
         raise UserError("There is nothing to analyze. Give a checkpoint.")
     report = result_file(work_dir, f"{config_name(cfg)}_analysis", "analysis.json")
     with library_scope(cfg):
-        say(prepare_data(cfg, Path(data) if data else None, training=True).summary)
+        say(prepare_data(cfg, data, training=True).summary)
         sample = TrainingImages(cfg, images, seed=0)
         cfg.model.backbone.pop("token_merging", None)
         models = {

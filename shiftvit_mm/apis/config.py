@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 from mmengine import Config
 
-from ..errors import UserError
+from ..errors import UserError, did_you_mean
 from ..paths import CONFIG_ROOT
 from ..tasks import Task
 
@@ -31,8 +31,7 @@ def find_config(config: str | Path) -> Path:
     names = list_configs()
     if name in names:
         return CONFIG_ROOT / f"{name}.py"
-    close = difflib.get_close_matches(name, names)
-    hint = f"Did you mean {' or '.join(close)}? " if close else ""
+    hint = did_you_mean(name, names)
     raise UserError(f"There is no config {config}. {hint}`shiftvit-mm configs` lists them all.")
 
 

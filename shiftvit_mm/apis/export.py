@@ -7,7 +7,7 @@ from pathlib import Path
 
 from mmengine import Config
 
-from ..engine.files import write_atomically
+from ..engine.files import make_folder, write_atomically
 from ..errors import UserError
 from ..export.classification import ClassifierGraph
 from ..export.detection import DetectorGraph
@@ -69,8 +69,5 @@ def _check_target(path: Path, checkpoint: Path, backbone: bool) -> None:
             "--backbone is for .onnx files: --pretrained reads a whole model's weights."
         )
     if path.suffix == ".onnx" and not all(map(find_spec, ("onnx", "onnxruntime", "onnxscript"))):
-        raise UserError("ONNX export needs more packages: pip install 'shiftvit_mm[export]'")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise UserError(f"Cannot make the folder {path.parent}: {error.strerror}.") from error
+        raise UserError("ONNX export needs more packages: pip install onnx onnxruntime onnxscript")
+    make_folder(path.parent)

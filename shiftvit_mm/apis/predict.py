@@ -8,7 +8,9 @@ from pathlib import Path
 
 from mmengine import Config
 
+from ..data.images import StrPath
 from ..engine.console import progress_bar
+from ..engine.files import make_folder
 from ..errors import UserError
 from ..inference.base import DRAWING_THRESHOLD, TOP_K
 from ..inference.feed import results_for
@@ -17,8 +19,6 @@ from ..inference.overlays import OverlayWriter
 from ..inference.predictor import Predictor
 from ..inference.task_table import support_for
 from .predictor import load
-
-_Path = str | PathLike[str]
 
 
 @dataclass
@@ -32,9 +32,9 @@ class PredictSummary:
 
 
 def predict(
-    checkpoint: _Path | Predictor,
-    inputs: _Path | Sequence[_Path],
-    out: _Path,
+    checkpoint: StrPath | Predictor,
+    inputs: StrPath | Sequence[StrPath],
+    out: StrPath,
     *,
     config: str | Path | Config | None = None,
     device: str | None = None,
@@ -85,7 +85,4 @@ def _claim(outputs: list[Path], files: list[InputFile], overwrite: bool) -> None
             file.path.resolve().is_relative_to(output.resolve()) for file in files
         ):
             raise UserError(f"{output} holds some of the inputs. Choose another --out.")
-        try:
-            output.parent.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise UserError(f"Cannot make the folder {output.parent}: {error.strerror}.") from error
+        make_folder(output.parent)

@@ -7,7 +7,6 @@ import torch
 from mmengine import Config
 
 from ..data.config_edits import set_class_count
-from ..engine.weights import stored_classes
 from ..errors import UserError
 from ..inference.predictor import Predictor
 from ..inference.recipe import configured_classes, stored_recipe, trusted_recipe
@@ -30,7 +29,7 @@ def load(
     if config is None:
         return Predictor(stored_recipe(content.meta), content, target, {})
     cfg = load_config(config)
-    if classes := stored_classes(content):
+    if classes := content.classes:
         set_class_count(cfg, len(classes))
     recipe = trusted_recipe(cfg)
     return Predictor(recipe, content, target, configured_classes(cfg))

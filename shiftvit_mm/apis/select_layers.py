@@ -10,16 +10,16 @@ from mmengine.device import get_device
 
 from ..data import prepare_data
 from ..engine.console import say
-from ..engine.files import write_atomically, write_json
+from ..engine.files import write_json, write_text
 from ..engine.model import build_model, library_scope
 from ..engine.precision import autocast, mixed_dtype
-from ..engine.weights import load_weights, stored_classes
+from ..engine.weights import load_weights
+from ..engine.work_dir import result_file
 from ..errors import UserError
 from ..models.sources import read_checkpoint
 from ..pruning.configs import diluting_config, slim_config
 from ..pruning.images import TrainingImages
 from ..pruning.plots import plot_scores
-from ..pruning.results import result_file
 from ..pruning.selection import MEASURES, candidates, select_at_random, select_by_entropy
 from ..tasks import Task
 from .config import ConfigSource, config_name, load_config
@@ -60,8 +60,8 @@ def select_layers(
     cfg, weights = slim_config(given), read_checkpoint(source)
 
     with library_scope(cfg):
-        classes = stored_classes(weights)
-        say(prepare_data(cfg, Path(data) if data else None, training=True, classes=classes).summary)
+        classes = weights.classes
+        say(prepare_data(cfg, data, training=True, classes=classes).summary)
         # No label is read, so weights that name no classes keep their own head on any data.
         scored = slim_config(cfg if classes else given)
         scored.model.backbone.pop("token_merging", None)
@@ -91,5 +91,4 @@ def _write_config(cfg: Config, source: str | Path, path: Path) -> None:
     cfg.load_from = str(Path(source).absolute() if Path(source).is_file() else source)
     cfg.model.backbone.init_cfg, cfg.resume = None, False
     cfg.pop("work_dir", None)
-    with write_atomically(path) as partial:
-        partial.write_text(cfg.pretty_text, encoding="utf-8")
+    write_text(path, cfg.pretty_text)

@@ -14,7 +14,6 @@ from ..engine.launch import explained_failures, main_process_first, process_grou
 from ..engine.model import library_scope
 from ..engine.runner import fit_workers
 from ..engine.scoring import score_checkpoint
-from ..engine.weights import stored_classes
 from ..engine.work_dir import agreed_by_all, holds_a_run, numbered_folder
 from ..errors import UserError
 from ..evaluation import score_predictions
@@ -44,23 +43,20 @@ def test(
         raise UserError("There is nothing to score. Give a checkpoint, or --predictions FILE.")
     if tta and not (cfg.get("tta_model") and cfg.get("tta_pipeline")):
         raise UserError("--tta needs tta_model and tta_pipeline, which this config lacks.")
-    folder = Path(data) if data else None
 
     with explained_failures(), process_group(cfg, launcher), library_scope(cfg):
         out = _choose_work_dir(work_dir, cfg)
         if predictions:
-            say(prepare_data(cfg, folder, training=False, needs_images=False).summary)
+            say(prepare_data(cfg, data, training=False, needs_images=False).summary)
             metrics = score_predictions(cfg, Path(predictions))
         else:
             with main_process_first():
                 weights = read_checkpoint(source)
-            held_out = weights.meta.get("dataset_meta", {}).get("held_out")
             prepared = prepare_data(
-                cfg, folder, training=False, classes=stored_classes(weights), held_out=held_out
+                cfg, data, training=False, classes=weights.classes, held_out=weights.held_out
             )
             say(f"{prepared.summary}\nScoring {source}.")
-            chosen = "test_dataloader.num_workers" in (cfg_options or {})
-            fit_workers(cfg, "test_dataloader", chosen)
+            fit_workers(cfg, "test_dataloader", cfg_options)
             metrics = score_checkpoint(cfg, weights, out, tta=tta, amp=amp)
         if is_main_process():
             write_json(out / "metrics.json", metrics)

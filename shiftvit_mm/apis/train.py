@@ -61,11 +61,11 @@ def train(
         raise UserError(f"There is no {resumed} to resume. --resume alone finds the newest one.")
 
     with explained_failures(), process_group(cfg, launcher), library_scope(cfg):
-        prepared = prepare_data(cfg, Path(data) if data else None, training=True)
+        prepared = prepare_data(cfg, data, training=True)
         say(prepared.summary)
         _choose_seed(cfg, seed)
         for loader in ("train_dataloader", "val_dataloader"):
-            fit_workers(cfg, loader, f"{loader}.num_workers" in (cfg_options or {}))
+            fit_workers(cfg, loader, cfg_options)
         with config_errors("training data"):
             dataset = DATASETS.build(cfg.train_dataloader.dataset)
         if len(sizes := set(all_gather_object(len(dataset)))) > 1:

@@ -7,6 +7,10 @@ from pathlib import Path
 
 from mmengine import DictAction
 
+from ..tasks import Task
+
+TASKS = {task.short_name: task for task in Task}
+
 
 def add_config(parser: ArgumentParser) -> None:
     parser.add_argument("config", help="a config file, or the name of a bundled one")

@@ -96,11 +96,12 @@ def _matches_by_number(corpus: Corpus, wanted: list[str]) -> bool:
 
 
 def palette_for(corpus: Corpus, classes: Sequence[str]) -> list[list[int]]:
-    """Keep the data's colours; otherwise give neighbouring labels hues that lie far apart."""
+    """Keep the data's own colours, where it has any."""
     own = dict(zip(corpus.classes, corpus.palette or [], strict=False))
-    return [own.get(name) or _spaced_colour(label) for label, name in enumerate(classes)]
+    return [own.get(name) or spaced_colour(label) for label, name in enumerate(classes)]
 
 
-def _spaced_colour(label: int) -> list[int]:
+def spaced_colour(label: int) -> list[int]:
+    """Neighbouring labels get hues that lie far apart."""
     shade = (0.95, 0.75, 0.6)[label // 8 % 3]
     return [round(255 * c) for c in colorsys.hsv_to_rgb(label * _GOLDEN_RATIO % 1, 0.75, shade)]

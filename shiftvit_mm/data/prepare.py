@@ -14,13 +14,14 @@ from mmengine import Config
 from ..errors import UserError
 from ..tasks import Task
 from . import classification, detection, segmentation
-from .classes import check_stated, match_labels, palette_for
+from .classes import check_stated, match_labels
 from .config_edits import (
     add_imports,
     holder_of_dataset,
     set_class_count,
 )
 from .corpus import Corpus
+from .images import StrPath
 from .own_data import build_as_configured, own_source
 from .reading import expected, read_corpus, recognise
 from .report import make_report, summary_lines
@@ -39,9 +40,6 @@ _SAMPLE_IMAGES = 8
 class PreparedData:
     """`summary` is text for the console, and `report` the whole check as JSON-able data."""
 
-    task: Task
-    classes: list[str]
-    palette: list[list[int]]
     summary: str
     report: dict[str, Any]
     sample_images: list[Path]
@@ -49,7 +47,7 @@ class PreparedData:
 
 def prepare_data(
     cfg: Config,
-    folder: Path | None,
+    folder: StrPath | None,
     *,
     training: bool,
     classes: Sequence[str] | None = None,
@@ -105,9 +103,6 @@ def prepare_data(
     report, val = make_report(task, source, corpus, notes), corpus.splits["val"]
     shown = range(0, len(val), max(1, len(val) // _SAMPLE_IMAGES))[:_SAMPLE_IMAGES]
     return PreparedData(
-        task=task,
-        classes=classes,
-        palette=palette_for(corpus, classes),
         summary="\n".join(summary_lines(report)),
         report=report,
         sample_images=[Path(val[index].path) for index in shown],
@@ -190,9 +185,6 @@ def _as_configured(cfg: Config, datasets: dict[str, Any]) -> PreparedData:
     paths = (last.get_data_info(i).get("img_path") for i in range(min(len(last), _SAMPLE_IMAGES)))
     images = {name: len(dataset) for name, dataset in datasets.items()}
     return PreparedData(
-        task=task,
-        classes=classes,
-        palette=palette_for(Corpus(layout="", classes=classes), classes),
         summary="Data: the config's dataset has settings of its own, and is used unchecked.",
         report=dict(task=task.value, classes=classes, images=images),
         sample_images=[Path(path) for path in paths if path],

@@ -3,7 +3,7 @@
 import logging
 import os
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -75,12 +75,12 @@ class QuietRunner(Runner):
                     handler.close()
 
 
-def fit_workers(cfg: Config, loader: str, chosen_by_user: bool) -> None:
-    """Keep a loader's workers within the cores that this process can count on."""
+def fit_workers(cfg: Config, loader: str, cfg_options: Mapping[str, Any] | None = None) -> None:
+    """Keep a loader's workers within the cores that this process can count on, unless asked."""
     settings = cfg[loader]
     # Idle workers would die of a stop signal and take the run down before it saves.
     settings.persistent_workers = False
-    if chosen_by_user:
+    if f"{loader}.num_workers" in (cfg_options or {}):
         return
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     share = (cores or 1) // int(os.environ.get("LOCAL_WORLD_SIZE", 1))

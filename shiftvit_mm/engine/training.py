@@ -13,7 +13,7 @@ from ..models.layers import batch_norms
 from .batches import build_loader
 from .checkpoints import CheckpointStore, describe_run
 from .console import say
-from .files import write_atomically, write_json
+from .files import write_json, write_text
 from .model import build_model, config_errors, unwrap
 from .optimizer import ComposedRulesConstructor
 from .plan import Plan
@@ -77,8 +77,7 @@ def run_training(
         if is_main_process():
             write_json(work_dir / "data.json", data_report)
             cfg.resume = False
-            with write_atomically(work_dir / "config.py") as partial:
-                partial.write_text(cfg.pretty_text, encoding="utf-8")
+            write_text(work_dir / "config.py", cfg.pretty_text)
         scores = loop.run(state)
         runner.call_hook("after_run")
     return scores

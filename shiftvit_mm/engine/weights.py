@@ -18,11 +18,6 @@ _CLASS_LAYER = re.compile(
 _OPTIONAL_PARTS = ("roi_head.mask_head.", "auxiliary_head.", "data_preprocessor.")
 
 
-def stored_classes(checkpoint: Checkpoint) -> list[str] | None:
-    classes = checkpoint.meta.get("dataset_meta", {}).get("classes")
-    return list(classes) if classes else None
-
-
 def load_weights(model: nn.Module, checkpoint: Checkpoint) -> None:
     """Load every tensor of `model` from `checkpoint`, or refuse."""
     tensors, wanted = _in_model_layout(model, checkpoint), model.state_dict()
@@ -55,7 +50,7 @@ def start_from(model: nn.Module, checkpoint: Checkpoint, classes: Sequence[str])
         if absent := [name for name in absent if not _is_counter(name)]:
             raise UserError(f"The checkpoint does not fit the backbone: {_layers(absent)}.")
 
-    other_classes = stored_classes(checkpoint) not in (None, list(classes))
+    other_classes = checkpoint.classes not in (None, list(classes))
     reset = [
         name
         for name in wanted

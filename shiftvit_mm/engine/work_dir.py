@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from itertools import count
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -10,6 +11,7 @@ from mmengine.dist import broadcast_object_list, is_main_process
 
 from ..errors import UserError
 
+_ROOT = Path("work_dirs")
 # A killed run's loader workers can hold its lock for a few seconds more.
 _LOCK_SECONDS = 10
 _OUTPUTS = ("config.py", "data.json", "metrics.json", "history.json", "curves.png", "samples")
@@ -21,15 +23,30 @@ def holds_a_run(folder: Path) -> bool:
 
 def numbered_folder(name: str, *, latest: bool = False) -> Path:
     """A new `work_dirs/<name>`, `<name>-2`, ..., or with `latest` the last of them in use."""
-    root = Path("work_dirs")
     pattern = re.compile(rf"{re.escape(name)}(?:-(\d+))?")
     in_use = [
         int(match[1] or 1)
-        for folder in root.glob("*")
+        for folder in _ROOT.glob("*")
         if (match := pattern.fullmatch(folder.name)) and _is_in_use(folder)
     ]
     number = max(in_use, default=1) if latest else max(in_use, default=0) + 1
-    return root / (name if number == 1 else f"{name}-{number}")
+    return _numbered(name, number)
+
+
+def result_file(folder: str | Path | None, default_name: str, file_name: str) -> Path:
+    """A file that is yet to be written, in `folder` or else in a new one under `work_dirs/`."""
+    if folder is None:
+        folders = (_numbered(default_name, number) for number in count(1))
+        folder = next(path for path in folders if not path.exists())
+    if Path(folder, file_name).exists():
+        raise UserError(f"{folder} already holds a {file_name}. Choose another folder.")
+    if Path(folder).is_file():
+        raise UserError(f"{folder} is a file. Give a folder for the results.")
+    return Path(folder, file_name)
+
+
+def _numbered(name: str, number: int) -> Path:
+    return _ROOT / (name if number == 1 else f"{name}-{number}")
 
 
 def agreed_by_all(folder: Path) -> Path:

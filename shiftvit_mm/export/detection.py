@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 import torch
 import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor
 
 from ..errors import UserError
+from ..models.head_layers import roi_stages
 from ..ops.maps import round_up
 from . import regions
 from .detection_check import detections_difference
@@ -79,7 +80,7 @@ class DetectorGraph(Graph):
     ) -> tuple[Tensor, Tensor, Tensor]:
         cfg, stage_logits = self.model.test_cfg.rcnn, []
         priors = _with_spare(proposals)
-        for extractor, head in self._stages("bbox"):
+        for extractor, head in roi_stages(self.model.roi_head, "bbox"):
             logits, deltas = head(regions.pool(extractor, maps, priors))
             stage_logits.append(logits)
             boxes = regions.decode(
@@ -97,18 +98,11 @@ class DetectorGraph(Graph):
 
     def _masks(self, maps: Sequence[Tensor], boxes: Tensor, labels: Tensor) -> Tensor:
         boxes, labels, stage_masks = _with_spare(boxes), _with_spare(labels), []
-        for extractor, head in self._stages("mask"):
+        for extractor, head in roi_stages(self.model.roi_head, "mask"):
             logits = head(regions.pool(extractor, maps, boxes))
             chosen = logits[:, 0] if head.class_agnostic else _of_class(logits, labels)
             stage_masks.append(chosen.sigmoid())
         return torch.stack(stage_masks).mean(0)[1:]
-
-    def _stages(self, kind: str) -> list[tuple[Any, Any]]:
-        extractors = getattr(self.model.roi_head, f"{kind}_roi_extractor")
-        heads = getattr(self.model.roi_head, f"{kind}_head")
-        if isinstance(heads, nn.ModuleList):
-            return list(zip(extractors, heads, strict=True))
-        return [(extractors, heads)]
 
     def settings_to_check(self) -> list[dict[str, float]]:
         # A model finds little in a test pattern, so it is also made to report all it considers.

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
+from hotcoco import mask as rle
 from PIL import Image
-from pycocotools import mask as rle
 
 from .allow_list import Types
 from .classes import Classes

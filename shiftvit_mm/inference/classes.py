@@ -1,16 +1,14 @@
 """A model's class names, colours and dataset ids."""
 
-import colorsys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 
+from ..data.classes import spaced_colour
 from ..data.standards import COCO_IDS, classes_of
 from ..errors import UserError
-
-_GOLDEN_TURN = 0.618034
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +34,9 @@ class Classes:
                 f"The checkpoint names {len(names)} classes, but the model has {count}. "
                 "Use the config that the checkpoint was trained with."
             )
-        return cls(names, palette[:count] if len(palette) >= count else _colours(count), ids)
+        if len(palette) < count:
+            palette = np.array([spaced_colour(label) for label in range(count)], np.uint8)
+        return cls(names, palette[:count], ids)
 
     def to_meta(self) -> dict[str, Any]:
         return {
@@ -52,8 +52,3 @@ def _usual_ids(names: tuple[str, ...]) -> Sequence[int]:
         len(names) == len(COCO_IDS) and names[0] == "person" and list(names) == classes_of("COCO")
     )
     return COCO_IDS if is_coco else range(len(names))
-
-
-def _colours(count: int) -> np.ndarray:
-    hues = np.arange(count) * _GOLDEN_TURN % 1
-    return (np.array([colorsys.hsv_to_rgb(hue, 0.75, 0.95) for hue in hues]) * 255).astype(np.uint8)

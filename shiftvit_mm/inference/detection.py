@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
+from hotcoco import mask as rle
 from PIL import Image
-from pycocotools import mask as rle
 
 from ..engine.files import write_atomically
 from .allow_list import LOADERS, stock_or_ours

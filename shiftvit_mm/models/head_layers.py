@@ -1,5 +1,7 @@
 """The layers of the necks and heads: torch's parameters and results, on channels-last maps."""
 
+from typing import Any
+
 from torch import Tensor, nn
 
 from ..ops.linear import linear
@@ -36,3 +38,11 @@ class Conv2d(nn.Conv2d):
             if (self.kernel_size, self.padding) == ((1, 1), (0, 0)):
                 return to_nchw(linear(to_nhwc(x), self.weight.flatten(1), self.bias))
         return super().forward(x)
+
+
+def roi_stages(roi_head: nn.Module, branch: str) -> list[tuple[Any, Any]]:
+    """The extractor and the head of each stage of an R-CNN's 'bbox' or 'mask' branch."""
+    extractors, heads = (getattr(roi_head, f"{branch}_{p}") for p in ("roi_extractor", "head"))
+    if isinstance(heads, nn.ModuleList):
+        return list(zip(extractors, heads, strict=True))
+    return [(extractors, heads)]

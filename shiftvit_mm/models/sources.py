@@ -35,6 +35,15 @@ class Checkpoint:
     meta: dict[str, Any] = field(default_factory=dict)
     extras: dict[str, Any] = field(default_factory=dict)
 
+    @property
+    def classes(self) -> list[str] | None:
+        return list(self.meta.get("dataset_meta", {}).get("classes") or ()) or None
+
+    @property
+    def held_out(self) -> list[str] | None:
+        """Digests of the images that its run held out for validation, if it had one split."""
+        return self.meta.get("dataset_meta", {}).get("held_out")
+
 
 def read_checkpoint(source: str | PathLike[str]) -> Checkpoint:
     path = fetch(source)

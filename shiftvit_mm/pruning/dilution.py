@@ -13,7 +13,7 @@ from mmengine.runner import Runner
 
 from ..engine.checkpoints import describe_run, write_checkpoint
 from ..engine.console import say
-from ..engine.files import write_atomically
+from ..engine.files import write_text
 from ..engine.model import unwrap
 from ..errors import UserError
 from ..models.removable_attention import attention_blocks, without_diluted_attention
@@ -104,6 +104,5 @@ class DilutionHook(Hook):
         tensors = without_diluted_attention(content["state_dict"])
         write_checkpoint(folder / "slim.pth", {"meta": meta, "state_dict": tensors})
         cfg.load_from = str(folder / "slim.pth")
-        with write_atomically(folder / "slim.py") as partial:
-            partial.write_text(cfg.pretty_text, encoding="utf-8")
+        write_text(folder / "slim.py", cfg.pretty_text)
         say(f"The slim model is {folder / 'slim.pth'}")

@@ -25,7 +25,7 @@ class TrainingImages:
         if limit < 2:
             raise UserError(f"--images is {limit}. A deviation needs at least 2.")
         cfg = copy.deepcopy(cfg)
-        fit_workers(cfg, "test_dataloader", chosen_by_user=False)
+        fit_workers(cfg, "test_dataloader")
         testing = cfg.test_dataloader
         settings = holder_of_dataset(cfg.train_dataloader)["dataset"]
         settings["pipeline"] = holder_of_dataset(testing)["dataset"]["pipeline"]

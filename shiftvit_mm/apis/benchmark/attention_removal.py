@@ -18,22 +18,20 @@ from ...data import prepare_data
 from ...data.config_edits import type_of
 from ...engine.model import build_model, library_scope
 from ...engine.runner import fit_workers
-from ...engine.weights import load_weights, stored_classes
+from ...engine.weights import load_weights
 from ...errors import UserError
 from ...models import VisionTransformer
 from ...models.sources import read_checkpoint
 from ...pruning.configs import slim_config
 from ...tasks import Task
 from ..config import ConfigSource, load_config
+from .contenders import DTYPES
 from .machine import describe_machine
 from .report import Report
 from .timing import Timing, time_once
 
-DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16}
 _PEER = "timm, whole"
 _COLUMNS = {
-    "case": ("case", "{}"),
-    "model": ("model", "{}"),
     "images_per_second": ("images/s", "{:.1f}"),
     "spread": ("spread", "{:.0%}"),
     "speedup": ("x timm", "{:.2f}"),
@@ -70,9 +68,9 @@ def benchmark_removal(
     weights, device, rows = read_checkpoint(source) if source else None, get_device(), []
     with library_scope(cfg):
         if data and weights:
-            classes = stored_classes(weights)
-            held_out = weights.meta.get("dataset_meta", {}).get("held_out")
-            prepare_data(cfg, Path(data), training=False, classes=classes, held_out=held_out)
+            prepare_data(
+                cfg, data, training=False, classes=weights.classes, held_out=weights.held_out
+            )
         model: Any = build_model(cfg).eval().to(device)
         if weights:
             load_weights(model, weights)
@@ -124,7 +122,7 @@ def _timm_like(model: Any) -> nn.Module:
 
 
 def _validation(cfg: Config, model: Any, batch_size: int) -> Iterator[Batch]:
-    fit_workers(cfg, "test_dataloader", chosen_by_user=False)
+    fit_workers(cfg, "test_dataloader")
     for loaded in Runner.build_dataloader({**cfg.test_dataloader, "batch_size": batch_size}):
         batch = model.data_preprocessor(loaded)
         yield batch["inputs"], torch.cat([sample.gt_label for sample in batch["data_samples"]])
@@ -148,12 +146,8 @@ def _race(
         seen += len(images)
     return [
         dict(
-            case=case,
-            model=name,
-            ms=1e3 * timing.median,
-            runs_ms=[1e3 * seconds for seconds in timing.seconds],
+            timing.row(case, name),
             images_per_second=1 / timing.median,
-            spread=timing.spread,
             speedup=timings[_PEER].median / timing.median if _PEER in timings else None,
             top1=100 * correct[name] / seen if name in correct else None,
         )

@@ -1,7 +1,6 @@
 """Time ShiftViT beside its obvious form, Swin-T and ConvNeXt-T."""
 
-import re
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
 from functools import partial
 from itertools import product
@@ -10,9 +9,9 @@ from typing import Any
 import torch
 from tqdm import tqdm
 
-from ...errors import UserError
+from ...errors import UserError, check_choices
 from ...models.shiftvit import PRESETS
-from .contenders import COMPILED, DTYPES, OURS, Case, Contender, available
+from .contenders import COMPILED, DTYPES, OURS, Case, Contender, available, parse_shape
 from .isolation import isolated
 from .machine import MatrixProduct, describe_machine
 from .report import Report
@@ -20,8 +19,6 @@ from .timing import interleave
 
 _CEILING = "matrix product"
 _COLUMNS = {
-    "case": ("case", "{}"),
-    "model": ("model", "{}"),
     "ms": ("median ms", "{:.1f}"),
     "spread": ("spread", "{:.0%}"),
     "time_over_shiftvit": ("over shiftvit", "{:.2f}x"),
@@ -76,11 +73,7 @@ def _run_case(case: Case, names: Sequence[str], rounds: int, warmups: int) -> li
     ours = timings.get("shiftvit")
     return [
         dict(
-            case=str(case),
-            model=name,
-            ms=1e3 * timing.median,
-            runs_ms=[1e3 * seconds for seconds in timing.seconds],
-            spread=timing.spread,
+            timing.row(case, name),
             time_over_shiftvit=ours and timing.median / ours.median,
             peak_mb=costs[name]["peak"] / 1e6,
             activations_mb=costs[name]["kept"] and costs[name]["kept"] / 1e6,
@@ -90,18 +83,3 @@ def _run_case(case: Case, names: Sequence[str], rounds: int, warmups: int) -> li
         )
         for name, timing in timings.items()
     ]
-
-
-def parse_shape(text: str) -> tuple[int, int, int]:
-    if not re.fullmatch(r"[1-9]\d*x[1-9]\d*x[1-9]\d*", text):
-        raise UserError(f"The shape is {text!r}. Give BATCHxHEIGHTxWIDTH, such as 8x224x224.")
-    batch, height, width = map(int, text.split("x"))
-    return batch, height, width
-
-
-def check_choices(kind: str, given: Sequence[str], known: Collection[str], hint: str = "") -> None:
-    for name in given:
-        if name not in known:
-            raise UserError(
-                f"There is no {kind} {name!r} here. Choose from {', '.join(known)}.{hint}"
-            )

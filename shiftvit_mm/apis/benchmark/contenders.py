@@ -1,5 +1,6 @@
 """The backbones that are timed. Each maps images to its last stage's normalised features."""
 
+import re
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils.flop_counter import FlopCounterMode
 
+from ...errors import UserError
 from ...models import ShiftViT, SwinTransformer
 from ...models.shiftvit import PRESETS
 from .baseline import BaselineShiftViT
@@ -106,3 +108,10 @@ class Contender:
             features = output if isinstance(output, Tensor) else output[-1]
             features.float().square().mean().backward()
             self.model.zero_grad()
+
+
+def parse_shape(text: str) -> tuple[int, int, int]:
+    if not re.fullmatch(r"[1-9]\d*x[1-9]\d*x[1-9]\d*", text):
+        raise UserError(f"The shape is {text!r}. Give BATCHxHEIGHTxWIDTH, such as 8x224x224.")
+    batch, height, width = map(int, text.split("x"))
+    return batch, height, width

@@ -21,7 +21,6 @@ from ...engine.precision import training_dtype
 from ...engine.runner import fit_workers
 from ...engine.step import Stepper
 from ...engine.weights import load_weights
-from ...errors import UserError
 from ...models.sources import read_checkpoint
 from ...tasks import Task
 from ..config import ConfigSource, config_name, load_config
@@ -29,10 +28,10 @@ from .machine import describe_machine
 from .model_steps import watched_optimizer
 from .parts import Stopwatch
 from .report import Report
+from .timing import check_rounds
 
 _PARTS = ("waiting", "input", "backbone", "neck", "heads", "optimizer", "metric")
 _COLUMNS = {
-    "case": ("case", "{}"),
     "workers": ("workers", "{}"),
     "ms": ("ms per image", "{:.1f}"),
     **{f"{part}_share": (part, "{:.1%}") for part in _PARTS},
@@ -52,13 +51,12 @@ def benchmark_on_data(
 
     Without `checkpoint` the weights are random, and a detector's work is not a trained one's.
     """
-    if rounds < 1 or warmups < 0:
-        raise UserError(f"Give at least 1 round and 0 warm-ups, not {rounds} and {warmups}.")
+    check_rounds(rounds, warmups)
     cfg = load_config(config, cfg_options)
     with library_scope(cfg):
-        prepare_data(cfg, Path(data) if data else None, training=True)
+        prepare_data(cfg, data, training=True)
         for loader in ("train_dataloader", "val_dataloader"):
-            fit_workers(cfg, loader, f"{loader}.num_workers" in (cfg_options or {}))
+            fit_workers(cfg, loader, cfg_options)
         model = build_model(cfg).to(get_device())
         if checkpoint:
             load_weights(model, read_checkpoint(checkpoint))

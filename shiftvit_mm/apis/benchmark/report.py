@@ -6,14 +6,14 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
-from ...engine.files import write_atomically, write_json
+from ...engine.files import write_atomically, write_json, write_text
 
 
 @dataclass(frozen=True)
 class Report:
     """Every row has `case`, `model`, `ms` and `runs_ms`, and the rows of a case are adjacent.
 
-    `columns` maps a row's key to its heading and its format.
+    `columns` maps each other key that is shown to its heading and its format.
     """
 
     machine: str
@@ -21,9 +21,10 @@ class Report:
     columns: Mapping[str, tuple[str, str]]
 
     def table(self) -> str:
+        columns = {"case": ("case", "{}"), "model": ("model", "{}"), **self.columns}
         shown = {
             key: column
-            for key, column in self.columns.items()
+            for key, column in columns.items()
             if any(row.get(key) is not None for row in self.rows)
         }
         lines = [[heading for heading, _ in shown.values()]] + [
@@ -40,8 +41,7 @@ class Report:
 
     def write(self, folder: Path) -> None:
         write_json(folder / "benchmark.json", {"machine": self.machine, "rows": list(self.rows)})
-        with write_atomically(folder / "benchmark.md") as partial:
-            partial.write_text(self.table(), encoding="utf-8")
+        write_text(folder / "benchmark.md", self.table())
         with write_atomically(folder / "benchmark.png") as partial:
             self._figure().savefig(partial, dpi=110)
 

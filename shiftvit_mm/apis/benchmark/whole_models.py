@@ -12,9 +12,9 @@ from mmengine import Config
 from mmengine.device import get_device
 from tqdm import tqdm
 
+from ...errors import check_choices
 from ..config import load_config
-from .backbones import check_choices, parse_shape
-from .contenders import DTYPES
+from .contenders import DTYPES, parse_shape
 from .isolation import isolated
 from .machine import describe_machine
 from .model_steps import ModelStep, Shape
@@ -39,8 +39,6 @@ _PEER = "stock"
 MODELS = ("shift_t", "swin_t", _PEER)
 _PARTS = ("input", "backbone", "neck", "heads", "optimizer")
 _COLUMNS = {
-    "case": ("case", "{}"),
-    "model": ("model", "{}"),
     "ms": ("median ms", "{:.0f}"),
     "spread": ("spread", "{:.0%}"),
     "speedup": ("speed-up", "{:.2f}x"),
@@ -107,11 +105,7 @@ def _run_case(
     case = f"{family} {'x'.join(map(str, shape))} {dtype} {'training' if train else 'inference'}"
     return [
         dict(
-            case=case,
-            model=name,
-            ms=1e3 * timing.median,
-            runs_ms=[1e3 * seconds for seconds in timing.seconds],
-            spread=timing.spread,
+            timing.row(case, name),
             speedup=peer and peer.median / timing.median,
             peak_mb=peaks[name] / 1e6,
         )

@@ -14,9 +14,8 @@ from unittest.mock import patch
 import torch
 
 from ...engine.files import write_json
-from ...errors import UserError
+from ...errors import UserError, check_choices
 from ...ops.kernels import support
-from ..benchmark.backbones import check_choices
 from ..benchmark.contenders import Case
 from ..benchmark.machine import describe_machine
 from ..benchmark.report import Report
@@ -41,8 +40,6 @@ _SHARE_BEFORE_TIMING = 0.6
 _SHARING_CORES = {"OMP_NUM_THREADS": "1", "TORCHINDUCTOR_COMPILE_THREADS": "4"}
 _WORDS = {True: "ok", False: "FAILED", None: "not run"}
 _COLUMNS = {
-    "case": ("case", "{}"),
-    "model": ("model", "{}"),
     "ms": ("median ms", "{:.2f}"),
     "spread": ("spread", "{:.0%}"),
     "activations_mb": ("activations MB", "{:.0f}"),

@@ -124,11 +124,7 @@ class Race(ExitStack):
         timings = interleave(timers, self.plan.rounds, warmups=0)
         rows = {
             name: dict(
-                case=str(self.case),
-                model=name,
-                ms=1e3 * timing.median,
-                runs_ms=[1e3 * seconds for seconds in timing.seconds],
-                spread=timing.spread,
+                timing.row(self.case, name),
                 activations_mb=calls[name]("activations_mb")
                 if self.case.train and name in EAGER_MODELS
                 else None,

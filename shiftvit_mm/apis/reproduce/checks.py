@@ -8,7 +8,7 @@ from typing import Any
 from ...data import prepare_data
 from ...data.shapes import write_shapes
 from ...engine.console import say
-from ...engine.files import write_atomically
+from ...engine.files import write_text
 from ...engine.model import library_scope
 from ...errors import UserError
 from ...models.sources import fetch
@@ -83,5 +83,4 @@ def _claim(job: Job, record: Record) -> None:
         say(f"{job.row.name} will be a trial, and no reproduction: {'; '.join(record.trial)}.")
     record.write(job.folder)
     if job.request.quick:
-        with write_atomically(job.config) as partial:
-            partial.write_text(job.cfg.pretty_text, encoding="utf-8")
+        write_text(job.config, job.cfg.pretty_text)

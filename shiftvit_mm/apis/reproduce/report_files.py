@@ -6,7 +6,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from ...engine.files import write_atomically
+from ...engine.files import write_atomically, write_text
 from .plot import plot
 from .request import Request
 from .results import Line, conditions, read_lines
@@ -22,8 +22,7 @@ def write_report(request: Request) -> Path:
     with FileLock(request.root / ".report.lock"):  # Each Slurm job writes it as it ends.
         lines = read_lines(request)
         cells = [_cells(line, request.table.has_largest_batch) for line in lines]
-        with write_atomically(path) as partial:
-            partial.write_text(_page(request, lines, cells), encoding="utf-8")
+        write_text(path, _page(request, lines, cells))
         with (
             write_atomically(path.with_suffix(".csv")) as partial,
             partial.open("w", newline="", encoding="utf-8") as file,

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
+from ...models.head_layers import roi_stages
 from ...tasks import Task
 
 _PROPOSALS = 1000
@@ -35,14 +36,8 @@ def _detect(model: Any, images: Tensor) -> None:
     maps = model.extract_feat(images)
     model.rpn_head(maps)
     for branch, count in (("bbox", _PROPOSALS), ("mask", _MASKS)):
-        extractors = _stages(getattr(model.roi_head, f"{branch}_roi_extractor"))
-        heads = _stages(getattr(model.roi_head, f"{branch}_head"))
-        for extractor, head in zip(extractors, heads, strict=True):
+        for extractor, head in roi_stages(model.roi_head, branch):
             head(_pool(extractor, maps, _regions(images, count)))
-
-
-def _stages(module: nn.Module) -> list[Any]:
-    return list(module) if isinstance(module, nn.ModuleList) else [module]
 
 
 def _regions(images: Tensor, per_image: int) -> Tensor:

@@ -1,6 +1,5 @@
 """The models of `configs/metafile.yml`, and the tables that they form."""
 
-import difflib
 import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -10,8 +9,8 @@ from typing import Any
 
 import yaml
 
-from ...errors import UserError
-from ..config import CONFIG_ROOT
+from ...errors import UserError, did_you_mean
+from ...paths import CONFIG_ROOT
 from .datasets import ADE20K, COCO, DATASETS, IMAGENET, METRICS, Dataset, Metric
 
 
@@ -64,8 +63,7 @@ class Table:
             if pattern in starts or pattern in names:
                 names = [pattern]
             if not names:
-                close = difflib.get_close_matches(pattern, [row.name for row in self.rows])
-                hint = f"Did you mean {' or '.join(close)}? " if close else ""
+                hint = did_you_mean(pattern, (row.name for row in self.rows))
                 raise UserError(
                     f"No row of {self.name} matches {pattern!r}. {hint}--dry-run lists the rows."
                 )

@@ -8,7 +8,7 @@ import re
 import sys
 from pathlib import Path
 
-from ..config import CONFIG_ROOT
+from ...paths import CONFIG_ROOT
 from .report_files import figure, markdown_table
 from .zoo import TABLES, Row, Table
 

@@ -11,7 +11,6 @@ Example:
 
 import argparse
 import inspect
-import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -57,9 +56,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    out = args.out or Path("work_dirs", time.strftime("benchmark-%Y%m%d-%H%M%S"))
-    if out.is_file() or (out / "benchmark.json").exists():
-        raise UserError(f"{out} is a file or already holds a benchmark. Pass another --out.")
+    from ...engine.work_dir import result_file
+
+    out = result_file(args.out, "benchmark", "benchmark.json").parent
     subject, benchmark = _choose(args)
     given = {}
     for option in _OPTIONS:

@@ -27,7 +27,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> None:
     from ...apis.benchmark.attention_removal import benchmark_removal
-    from ...pruning.results import result_file
+    from ...engine.work_dir import result_file
 
     folder = result_file(args.work_dir, "benchmark_removal", "benchmark.json").parent
     report = benchmark_removal(

@@ -10,7 +10,6 @@ Example:
 """
 
 import argparse
-import time
 from pathlib import Path
 
 
@@ -29,8 +28,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from ...apis.check_gpu.run import PARTS, check_gpu
+    from ...engine.work_dir import result_file
 
-    out = args.out or Path("work_dirs", time.strftime("check_gpu-%Y%m%d-%H%M%S.json"))
+    out = args.out or result_file(None, "check_gpu", "gpu.json")
     outcome = check_gpu(out, only=args.only or PARTS, rehearse=args.rehearse)
     print(outcome.table())
     print(f"Results are in {out}")

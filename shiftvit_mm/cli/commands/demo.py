@@ -6,20 +6,17 @@ Example:
 
 from argparse import ArgumentParser, Namespace
 
-from ...tasks import Task
 from .. import options
-
-_TASKS = {task.short_name: task for task in Task}
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("--task", choices=_TASKS, default="det", help="default: det")
+    parser.add_argument("--task", choices=options.TASKS, default="det", help="default: det")
     options.add_work_dir(parser)
 
 
 def run(args: Namespace) -> None:
     from ...apis.demo import demo
 
-    result = demo(_TASKS[args.task], args.work_dir)
+    result = demo(options.TASKS[args.task], args.work_dir)
     options.print_result(result.work_dir, result.metrics)
     print(f"Open curves.png there, and the predictions in {result.work_dir / 'samples'}")

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from ...errors import UserError
 from ...registry import MODELS
+from ..head_layers import roi_stages
 from .mask_head import FCNMaskHead
 from .mask_pasting import MASK_FORMATS
 
@@ -52,8 +53,7 @@ class StandardRoIHead(stock.StandardRoIHead):
     ) -> list[InstanceData]:
         if not self._has_our_stage():
             return super().predict_mask(x, batch_img_metas, results_list, rescale)
-        stages = [(self.mask_roi_extractor, self.mask_head)]
-        return _add_masks(stages, x, batch_img_metas, results_list, self.test_cfg, rescale)
+        return _add_masks(self, x, batch_img_metas, results_list, rescale)
 
 
 @MODELS.register_module()
@@ -82,8 +82,7 @@ class CascadeRoIHead(stock.CascadeRoIHead):
     ) -> list[InstanceData]:
         if not self._has_our_stages():
             return super().predict_mask(x, batch_img_metas, results_list, rescale)
-        stages = list(zip(self.mask_roi_extractor, self.mask_head, strict=True))
-        return _add_masks(stages, x, batch_img_metas, results_list, self.test_cfg, rescale)
+        return _add_masks(self, x, batch_img_metas, results_list, rescale)
 
 
 def _logits(
@@ -111,14 +110,14 @@ def _mask_loss(
 
 
 def _add_masks(
-    stages: list[_Stage],
+    roi_head: stock.BaseRoIHead,
     x: Sequence[Tensor],
     metas: list[dict],
     results: list[InstanceData],
-    cfg: ConfigDict,
     rescale: bool,
 ) -> list[InstanceData]:
     """Paste the stages' mean mask into each box, which `rescale` moves onto the original photo."""
+    stages, cfg = roi_stages(roi_head, "mask"), roi_head.test_cfg
     paste = MASK_FORMATS.get(cfg.get("mask_format", "bitmap"))
     if paste is None:
         raise UserError(
