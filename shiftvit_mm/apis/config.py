@@ -70,6 +70,17 @@ def _refuse_misspelt(cfg: Config, key: str) -> None:
         node = node[part]
 
 
+def trained_weights(cfg: Config, checkpoint: str | Path | None) -> str | Path | None:
+    """`checkpoint`, or else the config's `load_from`, unless that is only where a run began."""
+    path = Path(cfg.filename or "")
+    if not checkpoint and path.name == "config.py" and (path.parent / "train.log").exists():
+        raise UserError(
+            f"{path} names only the weights that its run started from. Give a checkpoint too, "
+            f"such as {path.with_name('last.pth')}."
+        )
+    return checkpoint or cfg.get("load_from")
+
+
 def config_name(cfg: Config) -> str:
     """A name for the config's work dir."""
     path = Path(cfg.filename or "run").resolve()

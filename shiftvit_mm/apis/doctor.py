@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 from importlib import import_module
 from importlib.metadata import packages_distributions
+from importlib.util import find_spec
 
 import torch
 from mmengine.device import get_device
@@ -54,8 +55,11 @@ def _try_import(name: str, distributions: list[str]) -> str:
             f"{' and '.join(owners)} share these files, so changing either one damages the other. "
             f"Run `pip uninstall {' '.join(owners)}`, then install only the one that you want."
         )
+    task = next((task for task in Task if task.library == name), None)
+    if task and not find_spec(name):
+        return f"not installed; only {task} needs it"
     version = import_module(name).__version__
-    if name in (task.library for task in Task):
+    if task:
         import_module(f"{name}.models")
     return f"{version} ({owners[0]})" if owners and owners[0] != name else version
 

@@ -22,7 +22,7 @@ from ..pruning.images import TrainingImages
 from ..pruning.plots import plot_scores
 from ..pruning.selection import MEASURES, candidates, select_at_random, select_by_entropy
 from ..tasks import Task
-from .config import ConfigSource, config_name, load_config
+from .config import ConfigSource, config_name, load_config, trained_weights
 
 METHODS = ("entropy", "random")
 
@@ -51,7 +51,7 @@ def select_layers(
 ) -> SelectedLayers:
     """The arguments are those of the `select_layers` command."""
     given = load_config(config, cfg_options)
-    source = checkpoint or given.get("load_from")
+    source = trained_weights(given, checkpoint)
     if method not in METHODS:
         raise UserError(f"The method is {method!r}. Give {' or '.join(METHODS)}.")
     if not source:

@@ -9,8 +9,9 @@ from mmengine.dist import is_main_process
 
 from ..data import prepare_data
 from ..engine.console import say
+from ..engine.failures import explained_failures
 from ..engine.files import write_json
-from ..engine.launch import explained_failures, main_process_first, process_group
+from ..engine.launch import main_process_first, process_group
 from ..engine.model import library_scope
 from ..engine.runner import fit_workers
 from ..engine.scoring import score_checkpoint
@@ -18,7 +19,7 @@ from ..engine.work_dir import agreed_by_all, holds_a_run, numbered_folder
 from ..errors import UserError
 from ..evaluation import score_predictions
 from ..models.sources import read_checkpoint
-from .config import ConfigSource, config_name, load_config
+from .config import ConfigSource, config_name, load_config, trained_weights
 from .train import RunResult
 
 
@@ -38,7 +39,7 @@ def test(
     cfg = load_config(config, cfg_options)
     if checkpoint and predictions:
         raise UserError("Give a checkpoint or --predictions, not both.")
-    source = checkpoint or cfg.get("load_from")
+    source = None if predictions else trained_weights(cfg, checkpoint)
     if not (source or predictions):
         raise UserError("There is nothing to score. Give a checkpoint, or --predictions FILE.")
     if tta and not (cfg.get("tta_model") and cfg.get("tta_pipeline")):
@@ -49,7 +50,7 @@ def test(
         if predictions:
             say(prepare_data(cfg, data, training=False, needs_images=False).summary)
             metrics = score_predictions(cfg, Path(predictions))
-        else:
+        elif source:
             with main_process_first():
                 weights = read_checkpoint(source)
             prepared = prepare_data(

@@ -11,7 +11,8 @@ from mmengine.registry import DATASETS
 
 from ..data import prepare_data
 from ..engine.console import say
-from ..engine.launch import explained_failures, process_group
+from ..engine.failures import explained_failures
+from ..engine.launch import process_group
 from ..engine.model import config_errors, library_scope
 from ..engine.plan import make_plan
 from ..engine.runner import fit_workers

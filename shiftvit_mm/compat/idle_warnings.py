@@ -10,6 +10,7 @@ _IDLE_WARNINGS = {
     "The draw is False": "mmseg",
     "For binary segmentation, we suggest": "mmseg",
     ".*`broadcast_buffers` is deprecated": "",
+    "Setting (OMP|MKL)_NUM_THREADS": "mmengine",
     "The shape of value will convert": "mmengine",
 }
 

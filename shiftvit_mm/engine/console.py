@@ -40,6 +40,17 @@ def without_library_chatter() -> Iterator[None]:
             handler.setLevel(level)
 
 
+@contextmanager
+def muted_logging(up_to: int) -> Iterator[None]:
+    """For a library whose loggers each set their own level."""
+    before = logging.root.manager.disable
+    logging.disable(up_to)
+    try:
+        yield
+    finally:
+        logging.disable(before)
+
+
 def progress_bar(items: Iterable[Any] | None = None, **options: Any) -> tqdm:
     interval = 0.2 if sys.stderr.isatty() else _PIPED_REFRESH_SECONDS
     return tqdm(

@@ -11,7 +11,7 @@ from torch import Tensor
 from ..errors import UserError
 from ..tasks import Task
 from .console import passing_bar
-from .launch import explained_failures
+from .failures import explained_failures
 from .model import unwrap, use_compact_outputs
 from .precision import autocast
 

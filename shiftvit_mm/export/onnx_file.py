@@ -2,10 +2,10 @@
 
 import json
 import logging
-import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, NoReturn
+from warnings import catch_warnings
 
 import numpy as np
 import onnx
@@ -14,6 +14,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ..engine.console import muted_logging
 from ..errors import UserError
 from .graph import TOLERANCE, Graph
 from .regions import nms_in_onnx
@@ -30,7 +31,8 @@ def trace(graph: Graph, metadata: Mapping[str, Any]) -> onnx.ModelProto:
     if not graph.takes_batches:
         del axes[0]
     try:
-        with torch.no_grad(), _quiet():
+        # The exporter warns of its own internals. The check is what tells whether it did well.
+        with torch.no_grad(), muted_logging(logging.WARNING), catch_warnings(action="ignore"):
             program = torch.onnx.export(
                 graph,
                 (_pattern(graph, *_TRACED),),
@@ -111,15 +113,3 @@ def _pattern(graph: Graph, batch: int, height: int, width: int) -> Tensor:
     shape = batch if graph.takes_batches else 1, 3
     noises = (torch.randn(*shape, side, side, generator=generator) for side in (4, 16, 64))
     return torch.stack([F.interpolate(n, (height, width), mode="bilinear") for n in noises]).sum(0)
-
-
-@contextmanager
-def _quiet() -> Iterator[None]:
-    """The exporter warns of its own internals. The check is what tells whether it did well."""
-    disabled = logging.root.manager.disable
-    logging.disable(logging.WARNING)
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            yield
-    finally:
-        logging.disable(disabled)

@@ -24,6 +24,8 @@ DECAYS: dict[str, Callable[[float], float]] = {
     "linear": lambda progress: 1 - progress,
     "cosine": lambda progress: (1 + math.cos(math.pi * progress)) / 2,
 }
+# mmengine fills in the file's folder, so a work dir can be moved. That name may hold a quote.
+_WEIGHTS_BESIDE_IT = 'load_from = """{{fileDirname}}/slim.pth"""\n'
 
 
 @HOOKS.register_module()
@@ -81,7 +83,7 @@ class DilutionHook(Hook):
         if self._scale > 0:
             say(f"The run ended at M = {self._scale:.2g}, so there is no slim model yet.")
         elif is_main_process():
-            self._write_slim(runner, Path(runner.work_dir).absolute())
+            self._write_slim(runner, Path(runner.work_dir))
 
     def _set_scales(self, runner: Runner, iterations: int) -> None:
         # mmengine's own loops count the batches that an optimizer step accumulates; ours do not.
@@ -103,6 +105,6 @@ class DilutionHook(Hook):
         runner.call_hook("before_save_checkpoint", checkpoint=content)  # Averaged weights, if any.
         tensors = without_diluted_attention(content["state_dict"])
         write_checkpoint(folder / "slim.pth", {"meta": meta, "state_dict": tensors})
-        cfg.load_from = str(folder / "slim.pth")
-        write_text(folder / "slim.py", cfg.pretty_text)
+        cfg.pop("load_from")
+        write_text(folder / "slim.py", cfg.pretty_text + _WEIGHTS_BESIDE_IT)
         say(f"The slim model is {folder / 'slim.pth'}")

@@ -99,7 +99,7 @@ def test_the_demo_learns(tmp_path, monkeypatch, capsys):
         ("train mask_rcnn_shift_tiny_coco", "Did you mean mask_rcnn_shift_t_coco"),
         ("train quick/classifier --data {data} --cfg-options model.backbone.size=1", "'size'"),
         ("train quick/classifier --data {data} --pretrained absent.pth", "absent.pth"),
-        ("train quick/classifier --data {data} --launcher pytorch", "dist_train.sh"),
+        ("train quick/classifier --data {data} --launcher pytorch", "shiftvit-mm launch"),
         ("test quick/classifier --data {data}", "nothing to score"),
         ("train quick/classifier --data {data} --resume typo/last.pth", "no typo/last.pth"),
         ("train quick/classifier --cfg-options train_dataloader.batchsize=2", "'batch_size'?"),

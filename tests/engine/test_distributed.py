@@ -40,6 +40,9 @@ for norm, part in ((CpuSyncBatchNorm(3), share), (torch.nn.BatchNorm2d(3), slice
     y.backward(upstream)
     results.append((y[share], x.grad[share], norm.running_mean, norm.running_var))
 torch.testing.assert_close(*results)
+# Or a gloo thread may still hold a tensor when Python shuts down, which aborts the process.
+torch.distributed.barrier()
+torch.distributed.destroy_process_group()
 """
 
 
@@ -158,3 +161,27 @@ def test_two_nodes_resume_after_one_process_is_killed(shapes, quick_config, tmp_
         tmp_path / "mine.py", data=data, work_dir=tmp_path / "one", iters=5, batch_size=4
     )
     assert_same_weights(tmp_path / "run", tmp_path / "one", rtol=1.3e-6, atol=1e-5)
+
+
+def launch(*arguments):
+    command = [sys.executable, "-m", "shiftvit_mm", "launch", "2", "train", *map(str, arguments)]
+    return subprocess.run(command, env=environment(), capture_output=True, text=True)
+
+
+def test_a_launched_mistake_ends_without_a_traceback():
+    result = launch("quick/clasifier")
+    assert result.returncode == 1
+    assert {line[:26] for line in result.stderr.splitlines()} == {"error: There is no config "}
+
+
+def test_a_killed_process_is_named_and_nothing_warns(shapes, quick_config, tmp_path):
+    (tmp_path / "mine.py").write_text(
+        f"_base_ = {str(quick_config('classification'))!r}\n"
+        "custom_imports = dict(imports=['shiftvit_mm.engine.optimizer', 'probes'])\n"
+        f"custom_hooks = [dict(type='KillOnce', step=1, marker={str(tmp_path / 'killed')!r})]\n"
+    )
+    data = shapes("classification")
+    result = launch(tmp_path / "mine.py", "--data", data, "--work-dir", tmp_path / "run")
+    assert result.returncode == 1
+    assert "was ended by SIGKILL" in result.stderr.splitlines()[-1]
+    assert "Warning" not in result.stderr

@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -99,6 +100,19 @@ def test_the_slim_model_stands_alone_and_equals_the_diluted_one(diluted, shapes)
     assert scored.metrics == diluted.metrics
     out, photos = diluted.work_dir / "predicted", shapes("classification") / "val"
     assert not main(["predict", str(diluted.work_dir / "slim.pth"), str(photos), "--out", str(out)])
+
+
+def test_a_slim_config_names_the_weights_beside_it_wherever_it_is_moved(diluted, tmp_path):
+    moved = shutil.copytree(diluted.work_dir, tmp_path / """Ann's "best" run""")
+    assert load_config(moved / "slim.py").load_from == str(moved / "slim.pth")
+
+
+def test_a_runs_config_alone_does_not_pass_its_initial_weights_off_as_the_result(diluted):
+    config = diluted.work_dir / "config.py"
+    assert load_config(config).load_from
+    for use in (shiftvit_mm.test, partial(select_layers, count=1)):
+        with pytest.raises(UserError, match=r"Give a checkpoint too, such as .*last\.pth"):
+            use(config)
 
 
 def test_a_resumed_run_ends_with_the_same_slim_model(selected, diluted, tmp_path):

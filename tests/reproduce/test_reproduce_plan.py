@@ -49,7 +49,7 @@ def reported(request, name):
 
 def test_a_dry_run_needs_no_data_and_writes_nothing(capsys):
     assert main(["reproduce", "ade20k", "--dry-run", "--rows", "swin_t", "--gpus", "8"]) == 0
-    commands = [line for line in capsys.readouterr().out.splitlines() if "--nproc" in line]
+    commands = [line for line in capsys.readouterr().out.splitlines() if " launch 8 " in line]
     assert [" --tta" in command for command in commands] == [False, False, True]
     assert "--pretrained=hf://timm/swin_tiny" in commands[0]
     assert list(Path().iterdir()) == []

@@ -22,11 +22,8 @@ _CORES_PER_GPU = 8
 def command_line(step: Step, processes: int) -> list[str]:
     files = [str(step.arguments[name]) for name in _POSITIONAL if name in step.arguments]
     options = {name: value for name, value in step.arguments.items() if name not in _POSITIONAL}
-    command = ["-m", "shiftvit_mm", step.command, *files, *_flags(options)]
-    if processes == 1:
-        return [sys.executable, *command]
-    torchrun = ["-m", "torch.distributed.run", "--standalone", f"--nproc-per-node={processes}"]
-    return [sys.executable, *torchrun, *command, "--launcher=pytorch"]
+    launcher = ["launch", str(processes)] if processes > 1 else []
+    return [sys.executable, "-m", "shiftvit_mm", *launcher, step.command, *files, *_flags(options)]
 
 
 def run_step(step: Step, processes: int) -> None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ...engine.console import say
-from ...engine.launch import explained_failures
+from ...engine.failures import explained_failures
 from ...errors import UserError
 from .checks import check_and_claim
 from .jobs import Job, plan_work

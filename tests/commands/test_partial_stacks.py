@@ -1,0 +1,38 @@
+"""A user whose stack has one task library, and what a normal run prints there."""
+
+import subprocess
+import sys
+
+import pytest
+
+from shiftvit_mm.tasks import Task
+
+SCRIPT = """
+import sys
+absent, config, data = sys.argv[1:]
+sys.modules.update(dict.fromkeys(absent.split()))  # None makes an import fail.
+from shiftvit_mm.cli import main
+for arguments in (
+    ["train", config, "--data", data, "--iters=2", "--work-dir=run"],
+    ["train", "run/config.py", "--resume"],
+    ["test", "run/config.py", "run/best.pth"],
+    ["predict", "run/best.pth", "run/samples/overlays", "--out=found"],
+    ["export", "run/best.pth", "--out=weights.safetensors"],
+    ["check_data", data, "--sheet=sheet.jpg"],
+    ["doctor"],
+):
+    assert main(arguments) == 0, arguments
+"""
+
+
+@pytest.mark.parametrize("task", Task)
+def test_a_task_needs_only_its_own_library_and_never_warns(task, shapes, quick_config, tmp_path):
+    absent = [other.library for other in Task if other != task]
+    absent += ["pycocotools"] * (task != Task.DETECTION)
+    command = [sys.executable, "-c", SCRIPT, " ".join(absent), quick_config(task), shapes(task)]
+
+    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+
+    assert result.returncode == 0, result.stdout + result.stderr
+    assert "warn" not in (result.stdout + result.stderr).replace(str(tmp_path), "").lower()
+    assert result.stdout.count("not installed") == 2
