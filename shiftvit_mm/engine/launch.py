@@ -1,5 +1,6 @@
 """Join the other processes of a run."""
 
+import gc
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -32,8 +33,15 @@ def process_group(cfg: Config, launcher: str) -> Iterator[None]:
         init_dist(launcher, **env.get("dist_cfg", {}))
     yield
     if starts_group:
-        barrier()
-        torch.distributed.destroy_process_group()
+        leave_group()
+
+
+def leave_group() -> None:
+    barrier()
+    # A finished DDP model keeps the group's threads alive, and one that is still at work when
+    # Python shuts down aborts the process.
+    gc.collect()
+    torch.distributed.destroy_process_group()
 
 
 @contextmanager

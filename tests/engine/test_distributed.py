@@ -25,6 +25,7 @@ TESTS = Path(__file__).parents[1]
 SCRIPT = """
 import json, sys, shiftvit_mm, torch
 from shiftvit_mm.compat.cpu_sync_batch_norm import CpuSyncBatchNorm
+from shiftvit_mm.engine.launch import leave_group
 torch.distributed.init_process_group("gloo")
 for job in json.loads(sys.argv[1]):
     shiftvit_mm.train(**job, launcher="pytorch")
@@ -40,9 +41,7 @@ for norm, part in ((CpuSyncBatchNorm(3), share), (torch.nn.BatchNorm2d(3), slice
     y.backward(upstream)
     results.append((y[share], x.grad[share], norm.running_mean, norm.running_var))
 torch.testing.assert_close(*results)
-# Or a gloo thread may still hold a tensor when Python shuts down, which aborts the process.
-torch.distributed.barrier()
-torch.distributed.destroy_process_group()
+leave_group()
 """
 
 
@@ -185,3 +184,21 @@ def test_a_killed_process_is_named_and_nothing_warns(shapes, quick_config, tmp_p
     assert result.returncode == 1
     assert "was ended by SIGKILL" in result.stderr.splitlines()[-1]
     assert "Warning" not in result.stderr
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads the threads from /proc")
+def test_no_gloo_thread_outlives_a_run_to_abort_the_exit(shapes, tmp_path):
+    script = (
+        "import gc, pathlib, sys, shiftvit_mm; gc.disable()\n"
+        "shiftvit_mm.train('quick/classifier', data=sys.argv[1], iters=1, launcher='pytorch')\n"
+        "print([p.read_text() for p in pathlib.Path('/proc/self/task').glob('*/comm')])"
+    )
+    env = environment(RANK="0", LOCAL_RANK="0", WORLD_SIZE="1", MASTER_ADDR="127.0.0.1")
+    threads = subprocess.check_output(
+        [sys.executable, "-c", script, shapes("classification")],
+        env=env | {"MASTER_PORT": env["PORT"]},
+        cwd=tmp_path,
+        text=True,
+    )
+    assert "python" in threads
+    assert "gloo" not in threads

@@ -38,12 +38,13 @@ def check_compile(plan: Plan) -> Verdict:
     """One graph, which must hold our operators rather than the reference."""
     graphs: list[str] = []
 
-    def backend(graph: torch.fx.GraphModule, inputs: list[Tensor]) -> Any:
+    def record(graph: torch.fx.GraphModule, inputs: list[Tensor]) -> Any:
         graphs.append(graph.code)
-        return torch._dynamo.lookup_backend(plan.compiler)(graph, inputs)
+        return graph.forward
 
     def run(model: nn.Module, images: Tensor, dtype: str) -> Results:
-        compiled = torch.compile(model, backend=backend, fullgraph=True)
+        run_model(model, images, dtype, torch.compile(model, backend=record, fullgraph=True))
+        compiled = torch.compile(model, backend=plan.compiler, fullgraph=True)
         return run_model(model, images, dtype, compiled)
 
     errors = _judge(plan, run)
