@@ -146,11 +146,14 @@ def test_closing_the_stream_ends_its_workers(quick_config):
     before = set(multiprocessing.active_children())
     batches = stream(loader, 0)
     next(batches)
-    assert len(set(multiprocessing.active_children()) - before) == 2
-    held = batches.gi_frame.f_locals["iterator"]  # As a traceback would hold it.
-    batches.close()
-    assert held is not None
-    assert set(multiprocessing.active_children()) <= before
+    workers = set(multiprocessing.active_children()) - before
+    _held = batches.gi_frame.f_locals["iterator"]  # As a traceback would hold it.
+    try:
+        batches.close()
+        assert [worker.is_alive() for worker in workers] == [False, False]
+    finally:
+        for worker in workers:
+            worker.kill()
 
 
 def refuse(_):
