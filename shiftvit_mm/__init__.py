@@ -7,12 +7,14 @@ task library.
 from importlib import import_module
 from typing import Any
 
-from . import compat
+from .collector import collector_paused
 from .version import __version__
 
-compat.arm()
+with collector_paused():
+    from . import compat
 
-from . import models  # noqa: E402
+    compat.arm()
+    from . import models
 
 __all__ = ["__version__", "models"]
 

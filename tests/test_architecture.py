@@ -7,7 +7,7 @@ import shiftvit_mm
 PACKAGE = Path(shiftvit_mm.__file__).parent
 # A layer may import only those before it.
 LAYERS = [
-    *("version", "paths", "errors", "tasks", "registry", "compat"),
+    *("version", "paths", "collector", "errors", "tasks", "registry", "compat"),
     *("ops", "models", "data", "evaluation", "engine", "pruning", "inference", "export"),
     *("apis", "cli", "__main__", "__init__"),
 ]

@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 
 from mmengine import Config
 
+from ..collector import collector_paused
 from ..errors import UserError, did_you_mean
 from ..paths import CONFIG_ROOT
 from ..tasks import Task
@@ -42,7 +43,8 @@ def load_config(config: ConfigSource, options: Mapping[str, Any] | None = None) 
     else:
         path = find_config(config)
         try:
-            cfg = Config.fromfile(str(path))
+            with collector_paused():  # Its custom_imports bring in the task library.
+                cfg = Config.fromfile(str(path))
         except Exception as error:  # A config is a program, and may raise anything.
             reason = f"{type(error).__name__}: {error.__cause__ or error}"
             raise UserError(f"{path} cannot be read as a config. {reason}") from error

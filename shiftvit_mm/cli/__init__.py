@@ -1,6 +1,8 @@
 """The `shiftvit-mm` command. Each module of `commands/` is one subcommand."""
 
 import argparse
+import atexit
+import gc
 import inspect
 import io
 import os
@@ -23,7 +25,7 @@ def build_parser() -> argparse.ArgumentParser:
         epilog="Example: shiftvit-mm demo",
     )
     parser.add_argument("--version", action="version", version=__version__)
-    subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
+    subparsers = parser.add_subparsers(dest="command_name", required=True, metavar="COMMAND")
     for entry in pkgutil.iter_modules(commands.__path__):
         command = import_module(f"{commands.__name__}.{entry.name}")
         description = inspect.getdoc(command) or ""
@@ -42,6 +44,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     args = build_parser().parse_args(argv)
     if isinstance(sys.stdout, io.TextIOWrapper):  # Class names must print under any locale.
         sys.stdout.reconfigure(errors="backslashreplace")
+    if args.command_name != "run":  # Another's script may count on the last collection.
+        atexit.register(gc.freeze)  # Taking torch's objects apart at the exit costs a second.
     try:
         return args.run(args) or 0
     except UserError as error:

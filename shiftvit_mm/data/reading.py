@@ -1,9 +1,9 @@
 """Recognise a folder's layout, and read each dataset once."""
 
-import gc
 from pathlib import Path
 from types import ModuleType
 
+from ..collector import collector_paused
 from ..errors import UserError
 from ..tasks import Task
 from .corpus import Corpus
@@ -81,14 +81,8 @@ def read_corpus(task: Task, source: Source) -> Corpus:
         for path in filter(None, (location.labels, location.images, location.listing)):
             if not Path(path).exists():
                 raise missing_data(task, path)
-    # Millions of small objects are made and none is garbage: collecting would double the time.
-    was_collecting = gc.isenabled()
-    gc.disable()
-    try:
+    with collector_paused():
         corpus = _latest[task, source] = _FORMATS[task].read(source)
-    finally:
-        if was_collecting:
-            gc.enable()
     return corpus
 
 

@@ -1,9 +1,11 @@
 """Build a config's model inside its library's scope."""
 
 import copy
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import import_module
+from importlib.util import find_spec
 from typing import Any
 
 from mmengine import Config, DefaultScope
@@ -11,6 +13,7 @@ from mmengine.model import is_model_wrapper, revert_sync_batchnorm
 from mmengine.registry import MODELS
 from torch import nn
 
+from ..collector import collector_paused
 from ..errors import UserError
 from ..tasks import Task
 from .console import without_library_chatter
@@ -22,7 +25,13 @@ _COMPACTORS = {Task.DETECTION: "use_rle_masks", Task.SEGMENTATION: "use_labels_o
 def library_scope(cfg: Config) -> Iterator[None]:
     """Make the config's library mmengine's default scope, then restore the caller's."""
     library = Task.of(cfg).library
-    import_module(f"{library}.registry")
+    if f"{library}.models" not in sys.modules:
+        if not find_spec(library):
+            raise UserError(
+                f"This model needs {library}. Install it beside the rest of your stack."
+            )
+        with collector_paused():
+            import_module(f"{library}.models")
     with DefaultScope.overwrite_default_scope(library), without_library_chatter():
         yield
 

@@ -43,7 +43,8 @@ class QuietRunner(Runner):
             default_scope=None,
             randomness={"seed": 0, **cfg.get("randomness", {})},
             experiment_name=uuid.uuid4().hex[:8],
-            cfg=cfg,
+            # The log gets the config too, and formatting it would take longer than all the rest.
+            cfg=Config(cfg.to_dict(), cfg.text, cfg.filename, format_python_code=False),
         )
         barrier()  # Every process has made this folder by now.
         with suppress(OSError):  # It stays if a backend wrote there.

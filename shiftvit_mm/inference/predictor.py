@@ -1,6 +1,5 @@
 """A trained model that takes images and returns typed results."""
 
-import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from importlib import import_module
 from os import PathLike
@@ -50,10 +49,9 @@ class Predictor:
         self.task = Task.of(recipe)
         self._support = support_for(self.task)
         self.batch_size = self._support.batch_size
-        import_module(self._support.model_module)
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", module="mmseg")  # About losses, which are not used.
-            self.model: Any = build_model(recipe)
+        with library_scope(recipe):
+            import_module(self._support.model_module)
+        self.model: Any = build_model(recipe)
         load_weights(self.model, checkpoint)
         use_compact_outputs(self.model.to(device).eval(), self.task)
 

@@ -7,6 +7,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
+from mmengine import Config
 from mmengine.dist import is_main_process
 from mmengine.hooks import Hook
 from mmengine.runner import Runner
@@ -96,7 +97,7 @@ class DilutionHook(Hook):
         runner.message_hub.update_info("counts_for_best", self._scale == 0)
 
     def _write_slim(self, runner: Runner, folder: Path) -> None:
-        cfg = slim_config(runner.cfg)
+        cfg = slim_config(Config(runner.cfg.to_dict()))
         cfg.model.backbone.init_cfg, cfg.load_from, cfg.resume = None, None, False
         cfg.pop("work_dir", None)
         loader = runner.val_dataloader if runner.val_loop else runner.train_dataloader
