@@ -1,32 +1,13 @@
 """Check images before training, and settle which way up their labels lie."""
 
-import os
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
+from collections.abc import Sequence
 
 from ..errors import UserError
 from .findings import Findings
 from .images import Header, check_image
+from .parallel import map_files
 
-T = TypeVar("T")
 AS_STORED = "images labelled before their EXIF rotation, which are read as stored"
-_CHUNK = 256
-
-
-def map_files(read: Callable[[str], T], paths: Sequence[str]) -> list[T | UserError]:
-    """Read files in threads, which hides a slow disk. A file that fails gives its error."""
-
-    def attempt(path: str) -> T | UserError:
-        try:
-            return read(path)
-        except UserError as error:
-            return error.with_traceback(None)
-
-    chunks = [paths[start : start + _CHUNK] for start in range(0, len(paths), _CHUNK)]
-    with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
-        results = pool.map(lambda chunk: list(map(attempt, chunk)), chunks)
-        return [result for chunk in results for result in chunk]
 
 
 def check_images(paths: Sequence[str], findings: Findings) -> list[Header | None]:

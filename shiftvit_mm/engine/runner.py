@@ -1,7 +1,6 @@
 """mmengine's runner with a quiet console, one log file, and loops that we hand it."""
 
 import logging
-import os
 import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -15,6 +14,7 @@ from mmengine.logging import MMLogger
 from mmengine.runner import BaseLoop, Runner
 from torch import nn
 
+from ..data.parallel import cores_per_process
 from .console import keep_off_console
 
 # Our loops do these hooks' work, per optimizer step.
@@ -83,7 +83,6 @@ def fit_workers(cfg: Config, loader: str, cfg_options: Mapping[str, Any] | None 
     settings.persistent_workers = False
     if f"{loader}.num_workers" in (cfg_options or {}):
         return
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    share = (cores or 1) // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+    share = cores_per_process()
     spare = share - 1 if torch.cuda.is_available() else share // _CORES_PER_WORKER_WITHOUT_GPU
     settings.num_workers = max(0, min(settings.get("num_workers", 0), spare))
