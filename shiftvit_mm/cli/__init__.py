@@ -2,6 +2,7 @@
 
 import argparse
 import atexit
+import errno
 import gc
 import inspect
 import io
@@ -44,7 +45,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     args = build_parser().parse_args(argv)
     if isinstance(sys.stdout, io.TextIOWrapper):  # Class names must print under any locale.
         sys.stdout.reconfigure(errors="backslashreplace")
-    if args.command_name != "run":  # Another's script may count on the last collection.
+    is_ours = args.command_name != "run"  # Another's script ends as it would on its own.
+    if is_ours:
         atexit.register(gc.freeze)  # Taking torch's objects apart at the exit costs a second.
     try:
         return args.run(args) or 0
@@ -53,6 +55,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 1
     except BrokenPipeError:  # As in `shiftvit-mm configs | head`. Nothing more can be flushed.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    except OSError as error:
+        if not is_ours or not (error.filename or error.errno == errno.ENOSPC):
+            raise
+        print(f"error: {error.filename or 'Cannot write'}: {error.strerror}.", file=sys.stderr)
         return 1
     except KeyboardInterrupt as interrupt:
         print(str(interrupt) or "Interrupted.", file=sys.stderr)

@@ -7,6 +7,7 @@ import pytest
 import shiftvit_mm
 from shiftvit_mm.apis.check_data import check_data
 from shiftvit_mm.apis.predict import predict
+from shiftvit_mm.cli import main
 from shiftvit_mm.errors import UserError
 
 QUICK = "quick/classifier"
@@ -61,3 +62,10 @@ def test_one_split_with_outputs_inside_and_new_images(shapes, tmp_path):
         shiftvit_mm.test(QUICK, run / "last.pth", data=data, work_dir=tmp_path / "test")
     with pytest.raises(UserError, match="other held-out images"):
         shiftvit_mm.train(QUICK, data=data, work_dir=run, iters=1, resume=True)
+
+
+def test_an_output_that_cannot_be_written_is_named(trained, shapes, tmp_path, capsys):
+    (tmp_path / "overlays").touch()
+    arguments = [trained("classification") / "last.pth", shapes("classification") / "val"]
+    assert main(["predict", *map(str, arguments), "--out", str(tmp_path), "--overwrite"]) == 1
+    assert f"error: {tmp_path / 'overlays'}" in capsys.readouterr().err
