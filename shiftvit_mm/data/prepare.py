@@ -40,6 +40,7 @@ _SAMPLE_IMAGES = 8
 class PreparedData:
     """`summary` is text for the console, and `report` the whole check as JSON-able data."""
 
+    classes: list[str]
     summary: str
     report: dict[str, Any]
     sample_images: list[Path]
@@ -103,6 +104,7 @@ def prepare_data(
     report, val = make_report(task, source, corpus, notes), corpus.splits["val"]
     shown = range(0, len(val), max(1, len(val) // _SAMPLE_IMAGES))[:_SAMPLE_IMAGES]
     return PreparedData(
+        classes=classes,
         summary="\n".join(summary_lines(report)),
         report=report,
         sample_images=[Path(val[index].path) for index in shown],
@@ -185,6 +187,7 @@ def _as_configured(cfg: Config, datasets: dict[str, Any]) -> PreparedData:
     paths = (last.get_data_info(i).get("img_path") for i in range(min(len(last), _SAMPLE_IMAGES)))
     images = {name: len(dataset) for name, dataset in datasets.items()}
     return PreparedData(
+        classes=classes,
         summary="Data: the config's dataset has settings of its own, and is used unchecked.",
         report=dict(task=task.value, classes=classes, images=images),
         sample_images=[Path(path) for path in paths if path],

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from mmcv.cnn import build_activation_layer, build_norm_layer
 from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
 
 from ..ops import dispatch, maps
 from ..ops.cpu import dense
@@ -127,5 +128,5 @@ def initialise(module: nn.Module) -> None:
 
 
 def batch_norms(model: nn.Module) -> list[nn.Module]:
-    kinds = nn.BatchNorm1d | nn.BatchNorm2d | nn.BatchNorm3d | nn.SyncBatchNorm
-    return [module for module in model.modules() if isinstance(module, kinds)]
+    """mmengine's stand-in for SyncBN has no public base class."""
+    return [module for module in model.modules() if isinstance(module, _BatchNorm)]

@@ -38,6 +38,7 @@ GUARDS = {
     "test_the_fast_path_steps_aside_for_whatever_watches_operators": (
         "_C _are_functorch_transforms_active _python_dispatch"
     ),
+    "test_one_bad_batch_is_skipped_and_leaves_batch_norm_clean": "_BatchNorm",
     "test_compiling_is_told_from_exporting": "_is_exporting_flag",
     "test_closing_the_stream_ends_its_workers": "_shutdown_workers",
     "test_this_torch_still_has_the_private_operators": "_is_mkldnn_bf16_supported",
