@@ -162,8 +162,10 @@ def refuse(_):
 
 
 def test_a_workers_message_arrives_without_its_traceback():
+    batches = iter(DataLoader([0], num_workers=1, collate_fn=refuse))
     with pytest.raises(UserError, match=r"^Replace a\.jpg\.$"), explained_failures():
-        list(DataLoader([0], num_workers=1, collate_fn=refuse))
+        next(batches)
+    assert not list(batches)  # This ends the worker.
 
 
 def test_mmengines_wrapper_shows_its_accumulation_and_its_base_rate():
