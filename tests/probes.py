@@ -46,6 +46,13 @@ class KillOnce(Hook):
             os.kill(os.getpid(), signal.SIGKILL)
 
 
+@HOOKS.register_module()
+class Careless(Hook):
+    def before_run(self, runner):
+        self.notes = Path("notes.txt").open("w")  # noqa: SIM115
+        self.notes.write("started")
+
+
 def assert_same_weights(first, second, **tolerance):
     tolerance = tolerance or dict(rtol=0, atol=0)
     weights = [read_checkpoint(Path(run, "last.pth")).tensors for run in (first, second)]

@@ -1,4 +1,5 @@
 import gc
+import sys
 import weakref
 
 import pytest
@@ -11,21 +12,24 @@ class Cycle:
         self.itself = self
 
 
-def test_garbage_made_during_a_pause_is_still_collected_after_an_error():
-    with pytest.raises(KeyError), collector_paused():
-        assert not gc.isenabled()
-        garbage = weakref.ref(Cycle())
-        raise KeyError
+def test_pauses_in_a_loop_leave_the_collector_to_its_work():
+    garbage = []
+    for _ in range(20):
+        garbage.append(weakref.ref(Cycle()))
+        with pytest.raises(KeyError), collector_paused():
+            assert not gc.isenabled()
+            raise KeyError
+        _allocated = [[] for _ in range(5000)]
     assert gc.isenabled()
-    gc.collect()
-    assert garbage() is None
+    assert sum(ref() is not None for ref in garbage) < 10
 
 
-def test_a_programs_own_settings_stay():
+def test_a_programs_own_settings_stay(monkeypatch):
     gc.freeze()
     try:
         with collector_paused():
-            pass
+            for number in range(300):
+                monkeypatch.setitem(sys.modules, f"as_if_imported_{number}", gc)
         assert gc.get_freeze_count() > 10_000
         gc.disable()
         with collector_paused():

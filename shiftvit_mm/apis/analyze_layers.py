@@ -12,7 +12,7 @@ from ..data import prepare_data
 from ..engine.console import say
 from ..engine.files import write_json
 from ..engine.model import build_model, library_scope
-from ..engine.work_dir import result_file
+from ..engine.work_dir import require_unused, results_folder
 from ..errors import UserError
 from ..models.sources import read_checkpoint
 from ..pruning.analysis import FREQUENCIES, BlockProfile, profile_blocks
@@ -38,7 +38,7 @@ def analyze_layers(
     before = before or cfg.get("load_from")
     if not (before or checkpoint):
         raise UserError("There is nothing to analyze. Give a checkpoint.")
-    report = result_file(work_dir, f"{config_name(cfg)}_analysis", "analysis.json")
+    require_unused(work_dir, "analysis.json")
     with library_scope(cfg):
         say(prepare_data(cfg, data, training=True).summary)
         sample = TrainingImages(cfg, images, seed=0)
@@ -53,6 +53,7 @@ def analyze_layers(
             if source
         }
     blocks = {name: [asdict(block) for block in profile] for name, profile in profiles.items()}
+    report = results_folder(work_dir, f"{config_name(cfg)}_analysis") / "analysis.json"
     write_json(report, dict(images=sample.count, frequencies=FREQUENCIES, **blocks))
     plot_entropies(profiles, report.with_name("entropy.png"))
     plot_spectra(profiles, report.with_name("spectrum.png"))

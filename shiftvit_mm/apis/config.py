@@ -72,9 +72,11 @@ def _refuse_misspelt(cfg: Config, key: str) -> None:
         node = node[part]
 
 
-def trained_weights(cfg: Config, checkpoint: str | Path | None) -> str | Path | None:
+def trained_weights(
+    cfg: Config, checkpoint: str | Path | None, options: Mapping[str, Any] | None
+) -> str | Path | None:
     """`checkpoint`, or else the config's `load_from`, unless that is only where a run began."""
-    path = Path(cfg.filename or "")
+    path, checkpoint = Path(cfg.filename or ""), checkpoint or (options or {}).get("load_from")
     if not checkpoint and path.name == "config.py" and (path.parent / "train.log").exists():
         raise UserError(
             f"{path} names only the weights that its run started from. Give a checkpoint too, "

@@ -4,6 +4,7 @@ import logging
 import os
 from collections.abc import Sequence
 
+from torch.distributed import DistError
 from torch.distributed import run as torchrun
 from torch.distributed.elastic.multiprocessing.api import SignalException
 from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
@@ -26,6 +27,8 @@ def launch(
     """Return the exit status. A process that fails has printed its own error."""
     if processes < 1 or not 0 <= node_rank < nodes:
         raise UserError("Give at least 1 process, and a --node-rank from 0 to --nodes less 1.")
+    if port is not None and not 0 < port < 2**16:
+        raise UserError(f"--port is {port}. Give 1 to 65535.")
     if nodes == 1 and port is None:  # On a free port, so that runs on one machine do not clash.
         meeting = ["--standalone", "--local-addr=127.0.0.1"]
     else:
@@ -39,13 +42,16 @@ def launch(
             torchrun.run(torchrun.parse_args([*meeting, f"--nproc-per-node={processes}", *command]))
     except SignalException as stop:
         return 128 + stop.sigval
+    except DistError as error:
+        reason = str(error).partition("\n")[0]
+        raise UserError(f"The processes could not meet ({reason}). Try another --port.") from error
     except ChildFailedError as error:
         rank, failure = error.get_first_failure()
         if failure.exitcode < 0:
             hint = ", as when memory runs out" * (failure.signal_name() == "SIGKILL")
+            cure = " Add --resume to go on." * (arguments[0] == "train")
             raise UserError(
-                f"Process {rank} was ended by {failure.signal_name()}{hint}. Saved checkpoints are "
-                "whole: add --resume to go on."
+                f"Process {rank} was ended by {failure.signal_name()}{hint}.{cure}"
             ) from error
         return failure.exitcode
     return 0

@@ -14,7 +14,7 @@ from ..engine.files import write_json, write_text
 from ..engine.model import build_model, library_scope
 from ..engine.precision import autocast, mixed_dtype
 from ..engine.weights import load_weights
-from ..engine.work_dir import result_file
+from ..engine.work_dir import require_unused, results_folder
 from ..errors import UserError
 from ..models.sources import read_checkpoint
 from ..pruning.configs import diluting_config, slim_config
@@ -51,12 +51,12 @@ def select_layers(
 ) -> SelectedLayers:
     """The arguments are those of the `select_layers` command."""
     given = load_config(config, cfg_options)
-    source = trained_weights(given, checkpoint)
+    source = trained_weights(given, checkpoint, cfg_options)
     if method not in METHODS:
         raise UserError(f"The method is {method!r}. Give {' or '.join(METHODS)}.")
     if not source:
         raise UserError("Layers are chosen on a trained model. Give its checkpoint.")
-    report = result_file(work_dir, f"{config_name(given)}_selection", "selection.json")
+    require_unused(work_dir, "selection.json")
     cfg, weights = slim_config(given), read_checkpoint(source)
 
     with library_scope(cfg):
@@ -78,6 +78,7 @@ def select_layers(
             with autocast(mixed_dtype() if amp else None):
                 selection = select_by_entropy(model, lambda: sample.batches(model), count, measure)
 
+    report = results_folder(work_dir, f"{config_name(given)}_selection") / "selection.json"
     training_config = report.with_name("dilution.py")
     _write_config(diluting_config(cfg, selection.removed), source, training_config)
     if selection.scores:

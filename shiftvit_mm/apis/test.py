@@ -13,7 +13,7 @@ from ..engine.failures import explained_failures
 from ..engine.files import write_json
 from ..engine.launch import main_process_first, process_group
 from ..engine.model import library_scope
-from ..engine.runner import fit_workers
+from ..engine.runner import fit_workers, free_finished_runs
 from ..engine.scoring import score_checkpoint
 from ..engine.work_dir import agreed_by_all, holds_a_run, numbered_folder
 from ..errors import UserError
@@ -39,7 +39,7 @@ def test(
     cfg = load_config(config, cfg_options)
     if checkpoint and predictions:
         raise UserError("Give a checkpoint or --predictions, not both.")
-    source = None if predictions else trained_weights(cfg, checkpoint)
+    source = None if predictions else trained_weights(cfg, checkpoint, cfg_options)
     if not (source or predictions):
         raise UserError("There is nothing to score. Give a checkpoint, or --predictions FILE.")
     if tta and not (cfg.get("tta_model") and cfg.get("tta_pipeline")):
@@ -59,6 +59,7 @@ def test(
             say(f"{prepared.summary}\nScoring {source}.")
             fit_workers(cfg, "test_dataloader", cfg_options)
             metrics = score_checkpoint(cfg, weights, out, tta=tta, amp=amp)
+            free_finished_runs()
         if is_main_process():
             write_json(out / "metrics.json", metrics)
     return RunResult(out, metrics)

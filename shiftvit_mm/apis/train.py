@@ -15,7 +15,7 @@ from ..engine.failures import explained_failures
 from ..engine.launch import process_group
 from ..engine.model import config_errors, library_scope
 from ..engine.plan import make_plan
-from ..engine.runner import fit_workers
+from ..engine.runner import fit_workers, free_finished_runs
 from ..engine.starting_point import choose_pretrained
 from ..engine.training import run_training
 from ..engine.work_dir import agreed_by_all, claimed, holds_a_run, numbered_folder
@@ -88,6 +88,7 @@ def train(
         folder = _choose_work_dir(work_dir or cfg.pop("work_dir", None), cfg, resumed)
         with claimed(folder, resume=bool(resumed)):
             metrics = run_training(cfg, dataset, prepared.report, plan, folder, resumed)
+            free_finished_runs()
             if is_main_process():
                 _draw_samples(cfg, folder, prepared.sample_images)
     return RunResult(folder, metrics)

@@ -45,19 +45,20 @@ def main(argv: Sequence[str] | None = None) -> int:
     args = build_parser().parse_args(argv)
     if isinstance(sys.stdout, io.TextIOWrapper):  # Class names must print under any locale.
         sys.stdout.reconfigure(errors="backslashreplace")
-    is_ours = args.command_name != "run"  # Another's script ends as it would on its own.
-    if is_ours:
+    runs_a_script = args.command_name == "run"
+    # A script or a config is the user's code, which may count on Python to close its files.
+    if not (runs_a_script or getattr(args, "config", None)):
         atexit.register(gc.freeze)  # Taking torch's objects apart at the exit costs a second.
     try:
         return args.run(args) or 0
     except UserError as error:
-        print(f"error: {error}", file=sys.stderr)
+        sys.stderr.write(f"error: {error}\n")  # In one piece, among other processes' lines.
         return 1
     except BrokenPipeError:  # As in `shiftvit-mm configs | head`. Nothing more can be flushed.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
     except OSError as error:
-        if not is_ours or not (error.filename or error.errno == errno.ENOSPC):
+        if runs_a_script or not (error.filename or error.errno == errno.ENOSPC):
             raise
         print(f"error: {error.filename or 'Cannot write'}: {error.strerror}.", file=sys.stderr)
         return 1

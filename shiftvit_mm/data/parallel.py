@@ -21,10 +21,9 @@ _MOST_THREADS = 8
 _MOST_PROCESSES = 16
 
 
-def cores_per_process() -> int:
-    """This process's share of the cores that it may use."""
+def usable_cores() -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return (cores or 1) // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+    return cores or 1
 
 
 def map_files(read: Callable[[str], T], paths: Sequence[str]) -> list[T | UserError]:
@@ -35,7 +34,7 @@ def map_files(read: Callable[[str], T], paths: Sequence[str]) -> list[T | UserEr
 
 
 def _map_chunks(work: Callable[[Any], T], chunks: Any) -> list[T]:
-    processes = min(cores_per_process(), _MOST_PROCESSES, len(chunks) // _CHUNKS_WORTH_A_FORK)
+    processes = min(usable_cores(), _MOST_PROCESSES, len(chunks) // _CHUNKS_WORTH_A_FORK)
     # Pillow parses headers in Python, so threads take turns. But only a fork starts quickly.
     if processes < 2 or sys.platform != "linux" or multiprocessing.current_process().daemon:
         with ThreadPoolExecutor(min(_MOST_THREADS, os.cpu_count() or 1)) as pool:

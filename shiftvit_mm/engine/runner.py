@@ -1,6 +1,8 @@
 """mmengine's runner with a quiet console, one log file, and loops that we hand it."""
 
+import gc
 import logging
+import os
 import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -14,7 +16,7 @@ from mmengine.logging import MMLogger
 from mmengine.runner import BaseLoop, Runner
 from torch import nn
 
-from ..data.parallel import cores_per_process
+from ..data.parallel import usable_cores
 from .console import keep_off_console
 
 # Our loops do these hooks' work, per optimizer step.
@@ -76,6 +78,11 @@ class QuietRunner(Runner):
                     handler.close()
 
 
+def free_finished_runs() -> None:
+    """A runner is a reference cycle, so a sweep would hold several models until a collection."""
+    gc.collect()
+
+
 def fit_workers(cfg: Config, loader: str, cfg_options: Mapping[str, Any] | None = None) -> None:
     """Keep a loader's workers within the cores that this process can count on, unless asked."""
     settings = cfg[loader]
@@ -83,6 +90,6 @@ def fit_workers(cfg: Config, loader: str, cfg_options: Mapping[str, Any] | None 
     settings.persistent_workers = False
     if f"{loader}.num_workers" in (cfg_options or {}):
         return
-    share = cores_per_process()
+    share = usable_cores() // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
     spare = share - 1 if torch.cuda.is_available() else share // _CORES_PER_WORKER_WITHOUT_GPU
     settings.num_workers = max(0, min(settings.get("num_workers", 0), spare))

@@ -33,16 +33,18 @@ def numbered_folder(name: str, *, latest: bool = False) -> Path:
     return _numbered(name, number)
 
 
-def result_file(folder: str | Path | None, default_name: str, file_name: str) -> Path:
-    """A file that is yet to be written, in `folder` or else in a new one under `work_dirs/`."""
-    if folder is None:
-        folders = (_numbered(default_name, number) for number in count(1))
-        folder = next(path for path in folders if not path.exists())
-    if Path(folder, file_name).exists():
+def require_unused(folder: str | Path | None, file_name: str) -> None:
+    """Refuse, before the work, a folder that is given and already holds its result."""
+    if folder and Path(folder, file_name).exists():
         raise UserError(f"{folder} already holds a {file_name}. Choose another folder.")
-    if Path(folder).is_file():
+    if folder and Path(folder).is_file():
         raise UserError(f"{folder} is a file. Give a folder for the results.")
-    return Path(folder, file_name)
+
+
+def results_folder(folder: str | Path | None, default_name: str) -> Path:
+    """`folder` or a new one. Ask just before writing, or a run beside this one may take it."""
+    folders = (_numbered(default_name, number) for number in count(1))
+    return Path(folder or next(path for path in folders if not path.exists()))
 
 
 def _numbered(name: str, number: int) -> Path:

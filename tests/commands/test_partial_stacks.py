@@ -31,7 +31,7 @@ def test_a_task_needs_only_its_own_library_and_never_warns(task, shapes, quick_c
     absent += ["pycocotools"] * (task != Task.DETECTION)
     command = [sys.executable, "-c", SCRIPT, " ".join(absent), quick_config(task), shapes(task)]
 
-    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=300)
 
     assert result.returncode == 0, result.stdout + result.stderr
     assert "warn" not in (result.stdout + result.stderr).replace(str(tmp_path), "").lower()

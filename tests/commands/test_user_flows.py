@@ -1,6 +1,10 @@
 """Ordinary ways of working that could lose a file or flatter a score."""
 
+import os
 import shutil
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 
@@ -69,3 +73,16 @@ def test_an_output_that_cannot_be_written_is_named(trained, shapes, tmp_path, ca
     arguments = [trained("classification") / "last.pth", shapes("classification") / "val"]
     assert main(["predict", *map(str, arguments), "--out", str(tmp_path), "--overwrite"]) == 1
     assert f"error: {tmp_path / 'overlays'}" in capsys.readouterr().err
+
+
+def test_a_file_that_a_users_hook_leaves_open_is_written(shapes, tmp_path):
+    (tmp_path / "mine.py").write_text(
+        f"_base_ = 'shiftvit_mm::{QUICK}.py'\ncustom_hooks = [dict(type='Careless')]\n"
+        "custom_imports = dict(imports=['shiftvit_mm.engine.optimizer', 'probes'])"
+    )
+    command = ["train", "mine.py", "--data", shapes("classification"), "--iters=1"]
+    env = os.environ | {"PYTHONPATH": str(Path(__file__).parents[1])}
+    subprocess.run(
+        [sys.executable, "-m", "shiftvit_mm", *command], cwd=tmp_path, env=env, check=True
+    )
+    assert (tmp_path / "notes.txt").read_text() == "started"

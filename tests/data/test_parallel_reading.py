@@ -23,7 +23,7 @@ def test_results_and_errors_keep_their_order_on_threads_and_processes(flaws, cor
     random_state = torch.get_rng_state()
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(parallel, "_CHUNK", 1)
-        patch.setattr(parallel, "cores_per_process", lambda: cores)
+        patch.setattr(parallel, "usable_cores", lambda: cores)
         results = parallel.map_files(read, paths)
 
     forks = cores > 1 and len(paths) >= 8 and sys.platform == "linux"

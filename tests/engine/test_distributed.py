@@ -162,15 +162,22 @@ def test_two_nodes_resume_after_one_process_is_killed(shapes, quick_config, tmp_
     assert_same_weights(tmp_path / "run", tmp_path / "one", rtol=1.3e-6, atol=1e-5)
 
 
-def launch(*arguments):
-    command = [sys.executable, "-m", "shiftvit_mm", "launch", "2", "train", *map(str, arguments)]
-    return subprocess.run(command, env=environment(), capture_output=True, text=True)
+def launch(*arguments, options=()):
+    command = [sys.executable, "-m", "shiftvit_mm", "launch", *options, "2", "train", *arguments]
+    return subprocess.run(command, env=environment(), capture_output=True, text=True, timeout=200)
 
 
 def test_a_launched_mistake_ends_without_a_traceback():
     result = launch("quick/clasifier")
     assert result.returncode == 1
     assert {line[:26] for line in result.stderr.splitlines()} == {"error: There is no config "}
+
+
+def test_a_port_in_use_is_named():
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        result = launch("quick/classifier", options=[f"--port={taken.getsockname()[1]}"])
+    assert "Traceback" not in result.stderr
+    assert result.stderr.endswith("Try another --port.\n")
 
 
 def test_a_killed_process_is_named_and_nothing_warns(shapes, quick_config, tmp_path):
@@ -199,6 +206,7 @@ def test_no_gloo_thread_outlives_a_run_to_abort_the_exit(shapes, tmp_path):
         env=env | {"MASTER_PORT": env["PORT"]},
         cwd=tmp_path,
         text=True,
+        timeout=200,
     )
     assert "python" in threads
     assert "gloo" not in threads

@@ -1,5 +1,6 @@
 import resource
 import signal
+import weakref
 
 import pytest
 import torch
@@ -49,6 +50,12 @@ def test_a_fault_in_validation_shows_before_the_first_step(run, monkeypatch):
     with pytest.raises(UserError, match="validation is broken"):
         run(each_step=lambda runner, model: steps.append(runner.iter))
     assert steps == []
+
+
+def test_a_finished_run_lets_go_of_its_model(run):
+    models = []
+    run(each_step=lambda _, model: models.append(weakref.ref(model)), iters=1)
+    assert [model() for model in models] == [None]
 
 
 def test_running_out_of_memory_gives_the_cure(run):

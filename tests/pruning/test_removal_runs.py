@@ -113,6 +113,9 @@ def test_a_runs_config_alone_does_not_pass_its_initial_weights_off_as_the_result
     for use in (shiftvit_mm.test, partial(select_layers, count=1)):
         with pytest.raises(UserError, match=r"Give a checkpoint too, such as .*last\.pth"):
             use(config)
+    options = dict(load_from=str(diluted.work_dir / "last.pth"))
+    scored = shiftvit_mm.test(config, work_dir=diluted.work_dir, cfg_options=options)
+    assert scored.metrics == diluted.metrics
 
 
 def test_a_resumed_run_ends_with_the_same_slim_model(selected, diluted, tmp_path):

@@ -62,7 +62,7 @@ def benchmark_removal(
         raise UserError("This compares ViT classifiers. Time other models with `benchmark`.")
     if min(batch_size, rounds) < 1 or not set(dtypes) <= set(DTYPES):
         raise UserError(f"Give --batch-size and --rounds from 1, and --dtypes of {list(DTYPES)}.")
-    source = trained_weights(cfg, checkpoint) if data else checkpoint
+    source = trained_weights(cfg, checkpoint, cfg_options) if data else checkpoint
     if data and not source:
         raise UserError("Top-1 on --data needs trained weights. Give a checkpoint.")
     weights, device, rows = read_checkpoint(source) if source else None, get_device(), []

@@ -1,6 +1,5 @@
 """Run a step in this process or through torchrun, or leave it to Slurm."""
 
-import gc
 import shlex
 import signal
 import subprocess
@@ -30,7 +29,6 @@ def command_line(step: Step, processes: int) -> list[str]:
 def run_step(step: Step, processes: int) -> None:
     if processes == 1:
         _COMMANDS[step.command](**step.arguments)
-        gc.collect()  # The runner is a cycle, and its model would hold the next row's memory.
     elif status := _wait_for(command_line(step, processes)):
         raise UserError(f"`{step.command}` ended with status {status}. Its error is above.")
 

@@ -56,9 +56,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from ...engine.work_dir import result_file
+    from ...engine.work_dir import require_unused, results_folder
 
-    out = result_file(args.out, "benchmark", "benchmark.json").parent
+    require_unused(args.out, "benchmark.json")
     subject, benchmark = _choose(args)
     given = {}
     for option in _OPTIONS:
@@ -70,6 +70,7 @@ def run(args: argparse.Namespace) -> None:
         given[name] = value
     report = benchmark(**given)
     print(report.table())
+    out = results_folder(args.out, "benchmark")
     report.write(out)
     print(f"Results are in {out}")
 

@@ -27,9 +27,9 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> None:
     from ...apis.benchmark.attention_removal import benchmark_removal
-    from ...engine.work_dir import result_file
+    from ...engine.work_dir import require_unused, results_folder
 
-    folder = result_file(args.work_dir, "benchmark_removal", "benchmark.json").parent
+    require_unused(args.work_dir, "benchmark.json")
     report = benchmark_removal(
         args.config,
         args.checkpoint,
@@ -41,5 +41,6 @@ def run(args: Namespace) -> None:
         cfg_options=args.cfg_options,
     )
     print(report.table())
+    folder = results_folder(args.work_dir, "benchmark_removal")
     report.write(folder)
     print(f"Results are in {folder}")

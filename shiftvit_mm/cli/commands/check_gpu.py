@@ -28,9 +28,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from ...apis.check_gpu.run import PARTS, check_gpu
-    from ...engine.work_dir import result_file
+    from ...engine.work_dir import results_folder
 
-    out = args.out or result_file(None, "check_gpu", "gpu.json")
+    out = args.out or results_folder(None, "check_gpu") / "gpu.json"
     outcome = check_gpu(out, only=args.only or PARTS, rehearse=args.rehearse)
     print(outcome.table())
     print(f"Results are in {out}")
