@@ -13,9 +13,10 @@ from ..engine.failures import explained_failures
 from ..engine.files import write_json
 from ..engine.launch import main_process_first, process_group
 from ..engine.model import library_scope
-from ..engine.runner import fit_workers, free_finished_runs
+from ..engine.runner import free_finished_runs
 from ..engine.scoring import score_checkpoint
 from ..engine.work_dir import agreed_by_all, holds_a_run, numbered_folder
+from ..engine.workers import fit_workers
 from ..errors import UserError
 from ..evaluation import score_predictions
 from ..models.sources import read_checkpoint

@@ -15,10 +15,11 @@ from ..engine.failures import explained_failures
 from ..engine.launch import process_group
 from ..engine.model import config_errors, library_scope
 from ..engine.plan import make_plan
-from ..engine.runner import fit_workers, free_finished_runs
+from ..engine.runner import free_finished_runs
 from ..engine.starting_point import choose_pretrained
 from ..engine.training import run_training
 from ..engine.work_dir import agreed_by_all, claimed, holds_a_run, numbered_folder
+from ..engine.workers import fit_workers
 from ..errors import UserError
 from .config import ConfigSource, config_name, load_config
 from .predict import predict

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import UserError
-from .images import is_litter, is_our_output
+from .listing import is_litter, is_our_output
 
 UNSPLIT = ""
 _SPLIT_OF_WORD = {

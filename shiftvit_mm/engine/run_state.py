@@ -13,7 +13,8 @@ from .checkpoints import CheckpointStore, write_checkpoint
 from .console import say
 from .history import History, headline
 from .model import unwrap
-from .resume import optimizer_state, recipe_changes, require_same_stream, restore_optimizer
+from .resume import optimizer_state, restore_optimizer
+from .run_changes import recipe_changes, require_same_stream
 from .step import Stepper
 from .weights import load_weights
 

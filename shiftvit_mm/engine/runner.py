@@ -2,26 +2,22 @@
 
 import gc
 import logging
-import os
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-import torch
 from mmengine import Config
 from mmengine.dist import barrier, get_rank
 from mmengine.logging import MMLogger
 from mmengine.runner import BaseLoop, Runner
 from torch import nn
 
-from ..data.parallel import usable_cores
 from .console import keep_off_console
 
 # Our loops do these hooks' work, per optimizer step.
 _REPLACED_HOOKS = ("runtime_info", "timer", "sampler_seed", "logger", "checkpoint")
-_CORES_PER_WORKER_WITHOUT_GPU = 4
 
 
 class QuietRunner(Runner):
@@ -81,15 +77,3 @@ class QuietRunner(Runner):
 def free_finished_runs() -> None:
     """A runner is a reference cycle, so a sweep would hold several models until a collection."""
     gc.collect()
-
-
-def fit_workers(cfg: Config, loader: str, cfg_options: Mapping[str, Any] | None = None) -> None:
-    """Keep a loader's workers within the cores that this process can count on, unless asked."""
-    settings = cfg[loader]
-    # Idle workers would die of a stop signal and take the run down before it saves.
-    settings.persistent_workers = False
-    if f"{loader}.num_workers" in (cfg_options or {}):
-        return
-    share = usable_cores() // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
-    spare = share - 1 if torch.cuda.is_available() else share // _CORES_PER_WORKER_WITHOUT_GPU
-    settings.num_workers = max(0, min(settings.get("num_workers", 0), spare))

@@ -12,7 +12,7 @@ from .checkpoints import plain
 from .console import say
 from .model import build_model, config_errors
 from .precision import mixed_dtype
-from .resume import differences
+from .run_changes import differences
 from .runner import QuietRunner
 from .score_loop import ScoreLoop
 from .weights import load_weights

@@ -8,7 +8,8 @@ from mmengine.dist import broadcast_object_list, is_main_process
 
 from ..data.config_edits import type_of
 from ..errors import UserError
-from ..models.sources import Checkpoint, fetch, read_checkpoint
+from ..models.downloads import fetch
+from ..models.sources import Checkpoint, read_checkpoint
 from ..registry import MODELS
 from .checkpoints import CheckpointStore, require_resumable
 from .launch import main_process_first

@@ -10,7 +10,8 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from ..data.images import is_litter, list_images, read_image
+from ..data.images import read_image
+from ..data.listing import is_litter, list_images
 from ..errors import UserError
 from .base import Origin
 

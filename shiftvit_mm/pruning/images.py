@@ -14,7 +14,7 @@ from torch.utils.data import DataLoader
 from ..data.config_edits import holder_of_dataset
 from ..engine.console import progress_bar
 from ..engine.model import config_errors
-from ..engine.runner import fit_workers
+from ..engine.workers import fit_workers
 from ..errors import UserError
 
 

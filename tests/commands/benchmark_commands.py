@@ -21,7 +21,7 @@ from shiftvit_mm.apis.benchmark.stock import with_stock_heads
 from shiftvit_mm.apis.benchmark.timing import interleave, time_once
 from shiftvit_mm.apis.config import load_config
 from shiftvit_mm.data.config_edits import set_class_count
-from shiftvit_mm.data.images import list_images
+from shiftvit_mm.data.listing import list_images
 from shiftvit_mm.data.shapes import write_shapes
 from shiftvit_mm.tasks import Task
 

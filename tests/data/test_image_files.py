@@ -7,7 +7,8 @@ from data_builders import save_image
 from PIL import Image, ImageOps
 
 from shiftvit_mm.data import text
-from shiftvit_mm.data.images import check_image, list_images, read_image
+from shiftvit_mm.data.images import check_image, read_image
+from shiftvit_mm.data.listing import list_images
 from shiftvit_mm.errors import UserError
 
 

@@ -17,7 +17,8 @@ import shiftvit_mm
 from shiftvit_mm.apis.config import load_config
 from shiftvit_mm.apis.export import export
 from shiftvit_mm.apis.predict import predict
-from shiftvit_mm.data.images import list_images, read_image
+from shiftvit_mm.data.images import read_image
+from shiftvit_mm.data.listing import list_images
 from shiftvit_mm.engine.model import build_model
 
 

@@ -5,7 +5,7 @@ import pytest
 from mmengine import DefaultScope
 
 import shiftvit_mm
-from shiftvit_mm.data.images import list_images
+from shiftvit_mm.data.listing import list_images
 
 
 @pytest.fixture

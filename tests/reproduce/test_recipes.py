@@ -14,7 +14,7 @@ from shiftvit_mm.apis.reproduce.zoo import TABLES, read_rows
 from shiftvit_mm.data.config_edits import entries_in, type_of
 from shiftvit_mm.engine.model import build_model, library_scope
 from shiftvit_mm.engine.plan import make_plan
-from shiftvit_mm.engine.resume import recipe_changes
+from shiftvit_mm.engine.run_changes import recipe_changes
 from shiftvit_mm.models.shiftvit import PRESETS
 
 IMAGES = dict(imagenet=1281167, coco=117266, ade20k=20210)

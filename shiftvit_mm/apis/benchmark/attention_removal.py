@@ -17,8 +17,8 @@ from torch import Tensor, nn
 from ...data import prepare_data
 from ...data.config_edits import type_of
 from ...engine.model import build_model, library_scope
-from ...engine.runner import fit_workers
 from ...engine.weights import load_weights
+from ...engine.workers import fit_workers
 from ...errors import UserError
 from ...models import VisionTransformer
 from ...models.sources import read_checkpoint

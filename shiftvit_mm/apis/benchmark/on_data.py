@@ -18,9 +18,9 @@ from ...engine.batches import build_loader, stream
 from ...engine.model import build_model, library_scope, use_compact_outputs
 from ...engine.plan import make_plan
 from ...engine.precision import training_dtype
-from ...engine.runner import fit_workers
 from ...engine.step import Stepper
 from ...engine.weights import load_weights
+from ...engine.workers import fit_workers
 from ...models.sources import read_checkpoint
 from ...tasks import Task
 from ..config import ConfigSource, config_name, load_config

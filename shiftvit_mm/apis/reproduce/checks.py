@@ -11,7 +11,7 @@ from ...engine.console import say
 from ...engine.files import write_text
 from ...engine.model import library_scope
 from ...errors import UserError
-from ...models.sources import fetch
+from ...models.downloads import fetch
 from ..config import load_config
 from .datasets import Dataset
 from .jobs import Job, Work

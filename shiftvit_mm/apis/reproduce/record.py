@@ -12,7 +12,7 @@ from ...engine.files import write_json
 from ...engine.plan import make_plan
 from ...engine.work_dir import holds_a_run
 from ...errors import UserError
-from ...models.sources import fetch
+from ...models.downloads import fetch
 from .jobs import Job
 
 _FILE = "run.json"

@@ -10,7 +10,7 @@ from ..checks import check_images
 from ..classes import find_class_list
 from ..corpus import Corpus, Part, Sample
 from ..findings import Findings
-from ..images import has_images, image_names
+from ..listing import has_images, image_names
 from ..source import UNSPLIT, Location, Source, by_split, subfolders
 from ..text import clean_name, on_disk, read_lines, some
 

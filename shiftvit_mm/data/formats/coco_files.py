@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ...errors import UserError
-from ..images import is_litter
+from ..listing import is_litter
 from ..source import UNSPLIT, Location, split_in, subfolders
 from ..text import clean_name, read_json, some
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ...errors import UserError
-from ..images import IMAGE_FOLDERS, image_names
+from ..listing import IMAGE_FOLDERS, image_names
 from ..source import split_in
 from ..text import on_disk, path_parts
 

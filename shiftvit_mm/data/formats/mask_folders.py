@@ -10,7 +10,7 @@ from ..checks import check_images, is_upright
 from ..classes import ClassList, find_class_list
 from ..corpus import Corpus, Part, Sample
 from ..findings import Findings
-from ..images import IMAGE_FOLDERS, has_images, image_names
+from ..listing import IMAGE_FOLDERS, has_images, image_names
 from ..parallel import map_files
 from ..source import UNSPLIT, Location, Source, by_split, subfolders
 from ..text import clean_name, path_parts, read_lines
