@@ -1,5 +1,6 @@
 """Ordinary ways of working that could lose a file or flatter a score."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -42,15 +43,21 @@ def test_testing_at_another_size_is_said(trained, shapes, quick_config, tmp_path
 
 def test_training_images_are_not_scored_as_their_namesakes(trained, shapes, tmp_path):
     run, data = trained("detection"), shapes("detection")
-    scores = []
+    truth = json.loads((data / "annotations/instances_val.json").read_text())["annotations"]
+    scores, counts = [], []
     for name, folder in (("all", data), ("val", data / "val")):
         results = predict(run / "last.pth", folder, tmp_path / name, overlays=False).results
+        found = json.loads(results.read_text())
+        # The right answers rank last, so each false one that is scored lowers the AP.
+        results.write_text(json.dumps(found + [dict(entry, score=0.001) for entry in truth]))
         scored = shiftvit_mm.test(
             run / "config.py", data=data, predictions=results, work_dir=tmp_path
         )
         scores.append(scored.metrics)
+        counts.append(len(found))
+    assert counts[0] > counts[1]
     assert scores[0] == scores[1]
-    assert scores[0]["coco/bbox_mAP_50"] > 0
+    assert 0 < scores[0]["coco/bbox_mAP_50"] < 1
 
 
 def test_one_split_with_outputs_inside_and_new_images(shapes, tmp_path):
