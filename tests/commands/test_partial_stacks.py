@@ -19,9 +19,9 @@ for arguments in (
     ["predict", "run/best.pth", "run/samples/overlays", "--out=found"],
     ["export", "run/best.pth", "--out=weights.safetensors"],
     ["check_data", data, "--sheet=sheet.jpg"],
-    ["doctor"],
 ):
     assert main(arguments) == 0, arguments
+main(["doctor"])  # Its status also depends on the rest of the environment.
 """
 
 
@@ -35,4 +35,5 @@ def test_a_task_needs_only_its_own_library_and_never_warns(task, shapes, quick_c
 
     assert result.returncode == 0, result.stdout + result.stderr
     assert "warn" not in (result.stdout + result.stderr).replace(str(tmp_path), "").lower()
-    assert result.stdout.count("not installed") == 2
+    for other in set(Task) - {task}:
+        assert f"{other.library:<12} not installed" in result.stdout
