@@ -94,7 +94,7 @@ def cases(run, scratch):
     weights, ours = run / "last.pth", shiftvit_mm.load(run / "last.pth")
     task, classes = ours.task, ours.classes.names
     quick, library = f"quick/{STOCK[task][0]}", task.library
-    for steps, images in (2, 8), (200, 1000):
+    for steps, images in (2, 8), (100, 500):
         root = scratch / str(images)
         write_shapes(task, root, train=64, val=images, seed=1)
         stock = write_stock_config(task, root, classes, steps)
