@@ -10,6 +10,7 @@ import contextlib
 import io
 import json
 import multiprocessing
+import os
 import resource
 import tempfile
 import time
@@ -145,14 +146,19 @@ def start_up(root, side):
     """Build both datasets and the metric. Return the CPU seconds and the added peak memory."""
     cfg = coco_config(root)
     DATASETS.get("mmdet.CocoDataset"), METRICS.get("mmdet.CocoMetric")
-    memory, start = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, time.process_time()
+    memory, start = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, cpu_seconds()
     if side == "ours":
         prepare_data(cfg, None, training=True)
     with contextlib.redirect_stdout(io.StringIO()):
         built = [DATASETS.build(cfg[f"{split}_dataloader"].dataset) for split in ("train", "val")]
         METRICS.build(cfg.val_evaluator)
     added = (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - memory) / 1024
-    return f"{time.process_time() - start:.1f} CPU s, {added:.0f} MiB, {len(built[0])} images"
+    return f"{cpu_seconds() - start:.1f} CPU s, {added:.0f} MiB, {len(built[0])} images"
+
+
+def cpu_seconds():
+    """With those of the processes that read the images."""
+    return sum(os.times()[:4])
 
 
 def in_new_process(function, *args):
