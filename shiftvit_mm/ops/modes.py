@@ -26,13 +26,8 @@ def is_exporting() -> bool:
 
 def is_eager_cpu(x: Tensor) -> bool:
     """Whether `x` is plain memory that any kernel may compute on."""
-    return (
-        not torch.compiler.is_compiling()
-        and type(x) is Tensor
-        and x.is_cpu
-        and x.numel() > 0
-        and not is_watched()
-    )
+    is_eager = not (torch.compiler.is_compiling() or is_watched())
+    return is_eager and type(x) is Tensor and x.is_cpu and x.numel() > 0
 
 
 def compute_dtype(weight: Tensor) -> torch.dtype:

@@ -114,7 +114,7 @@ def test_every_kind_of_hook_is_seen(kind):
     assert not have_hooks([layer])
 
 
-@pytest.mark.filterwarnings("ignore:.*torch.jit.trace")
+@pytest.mark.filterwarnings("ignore:.*torch.jit.trace", "error::torch.jit.TracerWarning")
 def test_the_fast_path_steps_aside_for_whatever_watches_operators():
     x, seen = torch.ones(2), []
 
