@@ -1,7 +1,7 @@
 # Every model, with its published figures and their source. A figure that is not known is null.
 # Metadata's Parameters and FLOPs (multiply-adds) are our counts; those under Results are published.
 # `shiftvit-mm reproduce` reads Tables, Starts From and Trains. After an edit, run
-#   python -m shiftvit_mm.apis.reproduce.zoo_page docs/model_zoo.md
+#   python -m shiftvit_mm.reproduce.zoo_page docs/model_zoo.md
 Collections:
   - Name: ShiftViT
     Paper: {Title: When Shift Operation Meets Vision Transformer, URL: "https://arxiv.org/abs/2201.10801"}

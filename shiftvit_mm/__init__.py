@@ -7,10 +7,10 @@ task library.
 from importlib import import_module
 from typing import Any
 
-from .collector import collector_paused
+from .utils.gc import gc_paused
 from .version import __version__
 
-with collector_paused():
+with gc_paused():
     from . import compat
 
     compat.arm()
@@ -18,7 +18,7 @@ with collector_paused():
 
 __all__ = ["__version__", "models"]
 
-_API_MODULES = {"load": "predictor", "train": "train", "test": "test"}
+_API_MODULES = {"load": "load", "train": "train", "test": "test"}
 
 
 def __getattr__(name: str) -> Any:

@@ -34,7 +34,7 @@ def shapes(tmp_path_factory):
 @pytest.fixture(scope="session")
 def quick_config():
     """`quick_config(task)` is the path of the smallest config for a task."""
-    from shiftvit_mm.paths import CONFIG_ROOT
+    from shiftvit_mm.utils.paths import CONFIG_ROOT
 
     names = {
         Task.DETECTION: "mask_rcnn_shapes.py",

@@ -4,9 +4,9 @@ import copy
 
 import torch
 
-from shiftvit_mm.apis.benchmark.stock import with_stock_heads
-from shiftvit_mm.apis.config import load_config
-from shiftvit_mm.engine.model import build_model
+from shiftvit_mm.benchmark.stock import with_stock_heads
+from shiftvit_mm.models.build import build_model
+from shiftvit_mm.utils.config_files import load_config
 
 _OUR_HEADS = tuple(f"shiftvit_mm.models.{name}" for name in ("detection", "segmentation", "head"))
 

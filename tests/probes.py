@@ -8,8 +8,8 @@ import torch
 from mmengine.hooks import Hook
 from mmengine.registry import HOOKS, TRANSFORMS
 
-from shiftvit_mm.engine.model import unwrap
-from shiftvit_mm.models.sources import read_checkpoint
+from shiftvit_mm.checkpoint.format import read_checkpoint
+from shiftvit_mm.models.build import unwrap
 
 
 @HOOKS.register_module()

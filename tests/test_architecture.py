@@ -7,9 +7,9 @@ import shiftvit_mm
 PACKAGE = Path(shiftvit_mm.__file__).parent
 # A layer may import only those before it.
 LAYERS = [
-    *("version", "paths", "collector", "errors", "tasks", "registry", "compat"),
-    *("ops", "models", "data", "evaluation", "engine", "pruning", "inference", "export"),
-    *("apis", "cli", "__main__", "__init__"),
+    *("version", "errors", "tasks", "registry", "utils", "compat"),
+    *("ops", "checkpoint", "models", "data", "evaluation", "engine", "pruning", "inference"),
+    *("export", "apis", "benchmark", "reproduce", "cli", "__main__", "__init__"),
 ]
 
 

@@ -6,21 +6,21 @@ from pathlib import Path
 from typing import Any
 
 from mmengine import Config
-from mmengine.device import get_device
 
+from ..checkpoint.format import read_checkpoint
 from ..data import prepare_data
-from ..engine.console import say
-from ..engine.files import write_json
-from ..engine.model import build_model, library_scope
-from ..engine.work_dir import require_unused, results_folder
+from ..engine.work_dir.folders import require_unused, results_folder
 from ..errors import UserError
-from ..models.sources import read_checkpoint
+from ..models.build import build_model, library_scope
+from ..ops.dispatch import select_device
 from ..pruning.analysis import FREQUENCIES, BlockProfile, profile_blocks
 from ..pruning.configs import slim_config, undiluted_config
 from ..pruning.images import TrainingImages
 from ..pruning.plots import plot_entropies, plot_spectra
 from ..pruning.selection import require_attention
-from .config import ConfigSource, config_name, load_config
+from ..utils.config_files import ConfigSource, config_name, load_config
+from ..utils.console import say
+from ..utils.files import write_json
 
 
 def analyze_layers(
@@ -61,7 +61,7 @@ def analyze_layers(
 
 
 def _profile(cfg: Config, source: str | Path, sample: TrainingImages) -> list[BlockProfile]:
-    model: Any = build_model(cfg).to(get_device()).eval()
+    model: Any = build_model(cfg).to(select_device()).eval()
     require_attention(model)
     # The backbone takes its own tensors from a whole model's, or refuses them.
     model.backbone.load_state_dict(read_checkpoint(source).tensors, strict=False)

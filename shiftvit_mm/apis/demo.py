@@ -3,11 +3,11 @@
 from pathlib import Path
 
 from ..data.shapes import write_shapes
-from ..engine.console import say
-from ..engine.work_dir import holds_a_run, numbered_folder
+from ..engine.work_dir.folders import holds_a_run, numbered_folder
 from ..errors import UserError
-from ..paths import CONFIG_ROOT
 from ..tasks import Task
+from ..utils.console import say
+from ..utils.paths import CONFIG_ROOT
 from .train import RunResult, train
 
 # The config, its optimizer steps, and the number of training images.

@@ -7,7 +7,6 @@ from pathlib import Path
 
 from mmengine import Config
 
-from ..engine.files import make_folder, write_atomically
 from ..errors import UserError
 from ..export.classification import ClassifierGraph
 from ..export.detection import DetectorGraph
@@ -16,7 +15,8 @@ from ..export.metadata import onnx_metadata
 from ..export.segmentation import SegmentorGraph
 from ..export.weights import write_weights
 from ..tasks import Task
-from .predictor import load
+from ..utils.files import make_folder, write_atomically
+from .load import load
 
 _GRAPHS: dict[Task, type[Graph]] = {
     Task.CLASSIFICATION: ClassifierGraph,

@@ -9,8 +9,6 @@ from pathlib import Path
 from mmengine import Config
 
 from ..data.images import StrPath
-from ..engine.console import progress_bar
-from ..engine.files import make_folder
 from ..errors import UserError
 from ..inference.base import DRAWING_THRESHOLD, TOP_K
 from ..inference.feed import results_for
@@ -18,7 +16,9 @@ from ..inference.inputs import InputFile, find_inputs
 from ..inference.overlays import OverlayWriter
 from ..inference.predictor import Predictor
 from ..inference.task_table import support_for
-from .predictor import load
+from ..utils.console import progress_bar
+from ..utils.files import make_folder
+from .load import load
 
 
 @dataclass

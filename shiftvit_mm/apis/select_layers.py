@@ -6,23 +6,22 @@ from pathlib import Path
 from typing import Any
 
 from mmengine import Config
-from mmengine.device import get_device
 
+from ..checkpoint.format import read_checkpoint
+from ..checkpoint.loading import load_weights
 from ..data import prepare_data
-from ..engine.console import say
-from ..engine.files import write_json, write_text
-from ..engine.model import build_model, library_scope
-from ..engine.precision import autocast, mixed_dtype
-from ..engine.weights import load_weights
-from ..engine.work_dir import require_unused, results_folder
+from ..engine.work_dir.folders import require_unused, results_folder
 from ..errors import UserError
-from ..models.sources import read_checkpoint
+from ..models.build import build_model, library_scope
+from ..ops.dispatch import autocast, inference_dtype, select_device
 from ..pruning.configs import diluting_config, slim_config
 from ..pruning.images import TrainingImages
 from ..pruning.plots import plot_scores
 from ..pruning.selection import MEASURES, candidates, select_at_random, select_by_entropy
 from ..tasks import Task
-from .config import ConfigSource, config_name, load_config, trained_weights
+from ..utils.config_files import ConfigSource, config_name, load_config, trained_weights
+from ..utils.console import say
+from ..utils.files import write_json, write_text
 
 METHODS = ("entropy", "random")
 
@@ -74,8 +73,8 @@ def select_layers(
             sample, measure = TrainingImages(cfg, images, seed), MEASURES[Task.of(cfg)]
             used = sample.count
             say(f"Scoring {count} round(s) on {used} training images.")
-            model.to(get_device()).eval()
-            with autocast(mixed_dtype() if amp else None):
+            model.to(select_device()).eval()
+            with autocast(select_device(), inference_dtype(select_device(), amp)):
                 selection = select_by_entropy(model, lambda: sample.batches(model), count, measure)
 
     report = results_folder(work_dir, f"{config_name(given)}_selection") / "selection.json"

@@ -7,20 +7,20 @@ from typing import Any
 from mmengine import Config
 from mmengine.dist import is_main_process
 
+from ..checkpoint.format import read_checkpoint
 from ..data import prepare_data
-from ..engine.console import say
+from ..engine.distributed import main_process_first, process_group
 from ..engine.failures import explained_failures
-from ..engine.files import write_json
-from ..engine.launch import main_process_first, process_group
-from ..engine.model import library_scope
-from ..engine.runner import free_finished_runs
-from ..engine.scoring import score_checkpoint
-from ..engine.work_dir import agreed_by_all, holds_a_run, numbered_folder
-from ..engine.workers import fit_workers
+from ..engine.loops.runner import free_finished_runs
+from ..engine.resolve.workers import fit_workers
+from ..engine.testing import score_checkpoint
+from ..engine.work_dir.folders import broadcast_path, holds_a_run, numbered_folder
 from ..errors import UserError
 from ..evaluation import score_predictions
-from ..models.sources import read_checkpoint
-from .config import ConfigSource, config_name, load_config, trained_weights
+from ..models.build import library_scope
+from ..utils.config_files import ConfigSource, config_name, load_config, trained_weights
+from ..utils.console import say
+from ..utils.files import write_json
 from .train import RunResult
 
 
@@ -72,7 +72,7 @@ test.__test__ = False  # type: ignore[attr-defined]  # Or pytest collects it whe
 def _choose_work_dir(given: str | Path | None, cfg: Config) -> Path:
     if not given:
         name = f"{config_name(cfg)}_test"
-        return agreed_by_all(numbered_folder(name) if is_main_process() else Path())
+        return broadcast_path(numbered_folder(name) if is_main_process() else Path())
     # A training run's own metrics.json must stay.
     is_training_run = (Path(given) / "train.log").exists() and holds_a_run(Path(given))
     return Path(given, "test") if is_training_run else Path(given)

@@ -10,18 +10,18 @@ from mmengine.dist import all_gather_object, get_world_size, is_main_process
 from mmengine.registry import DATASETS
 
 from ..data import prepare_data
-from ..engine.console import say
+from ..engine.distributed import process_group
 from ..engine.failures import explained_failures
-from ..engine.launch import process_group
-from ..engine.model import config_errors, library_scope
-from ..engine.plan import make_plan
-from ..engine.runner import free_finished_runs
-from ..engine.starting_point import choose_pretrained
+from ..engine.loops.runner import free_finished_runs
+from ..engine.resolve.plan import make_plan
+from ..engine.resolve.starting_point import choose_pretrained
+from ..engine.resolve.workers import fit_workers
 from ..engine.training import run_training
-from ..engine.work_dir import agreed_by_all, claimed, holds_a_run, numbered_folder
-from ..engine.workers import fit_workers
+from ..engine.work_dir.folders import broadcast_path, claimed, holds_a_run, numbered_folder
 from ..errors import UserError
-from .config import ConfigSource, config_name, load_config
+from ..models.build import config_errors, library_scope
+from ..utils.config_files import ConfigSource, config_name, load_config
+from ..utils.console import say
 from .predict import predict
 
 
@@ -120,4 +120,4 @@ def _choose_work_dir(given: str | Path | None, cfg: Config, resume: bool | Path)
     if named and named.name in ("last.pth", "config.py") and holds_a_run(named.parent):
         return named.parent
     folder = numbered_folder(config_name(cfg), latest=resume is True) if is_main_process() else None
-    return agreed_by_all(folder or Path())
+    return broadcast_path(folder or Path())

@@ -56,7 +56,7 @@ def add_launcher(parser: ArgumentParser) -> None:
 
 
 def print_result(work_dir: Path, metrics: Mapping[str, float]) -> None:
-    from ..engine.history import format_scores, headline
+    from ..engine.work_dir.history import format_scores, headline
 
     if os.environ.get("RANK", "0") == "0":
         print(f"{format_scores(headline(metrics))}\nResults are in {work_dir}")

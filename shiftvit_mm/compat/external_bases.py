@@ -8,8 +8,8 @@ from pathlib import Path
 
 from mmengine import Config
 
-from ..paths import CONFIG_ROOT
 from ..tasks import Task
+from ..utils.paths import CONFIG_ROOT
 
 
 def find_by_module() -> None:

@@ -8,7 +8,7 @@ from mmengine import Config
 
 from ..registry import DATASETS
 from ..tasks import Task
-from .config_edits import entries_in, path_in, type_of
+from ..utils.config import entries_in, path_in, type_of
 from .corpus import Corpus, Sample
 from .dataset import CorpusDataset
 from .source import Location

@@ -10,8 +10,8 @@ from mmengine.dataset import BaseDataset
 from ..errors import UserError
 from ..registry import TRANSFORMS
 from ..tasks import Task
+from ..utils.config import steps_named
 from .classes import match_labels, palette_for
-from .config_edits import steps_named
 from .corpus import Sample
 from .images import decode_image
 from .reading import shared_corpus

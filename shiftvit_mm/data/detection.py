@@ -9,7 +9,7 @@ from mmengine import Config
 from ..errors import UserError
 from ..registry import DATASETS
 from ..tasks import Task
-from .config_edits import entries_in, metrics_in, path_in, steps_named, type_of
+from ..utils.config import entries_in, metrics_in, path_in, steps_named, type_of
 from .corpus import Sample, Split
 from .dataset import CorpusDataset
 from .formats.coco import CocoCorpus

@@ -13,7 +13,7 @@ from mmengine.registry import DATASETS, DefaultScope
 
 from ..errors import UserError
 from ..tasks import Task
-from .config_edits import holder_of_dataset, metrics_in, type_of
+from ..utils.config import holder_of_dataset, metrics_in, type_of
 from .reading import missing_data
 from .source import Source
 from .text import clean_name, some

@@ -13,13 +13,13 @@ from mmengine import Config
 
 from ..errors import UserError
 from ..tasks import Task
-from . import classification, detection, segmentation
-from .classes import check_stated, match_labels
-from .config_edits import (
+from ..utils.config import (
     add_imports,
     holder_of_dataset,
     set_class_count,
 )
+from . import classification, detection, segmentation
+from .classes import check_stated, match_labels
 from .corpus import Corpus
 from .images import StrPath
 from .own_data import build_as_configured, own_source

@@ -3,9 +3,9 @@
 from pathlib import Path
 from types import ModuleType
 
-from ..collector import collector_paused
 from ..errors import UserError
 from ..tasks import Task
+from ..utils.gc import gc_paused
 from .corpus import Corpus
 from .formats import class_folders, coco, mask_folders
 from .source import Location, Source, subfolders
@@ -81,7 +81,7 @@ def read_corpus(task: Task, source: Source) -> Corpus:
         for path in filter(None, (location.labels, location.images, location.listing)):
             if not Path(path).exists():
                 raise missing_data(task, path)
-    with collector_paused():
+    with gc_paused():
         corpus = _latest[task, source] = _FORMATS[task].read(source)
     return corpus
 

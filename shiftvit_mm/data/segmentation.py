@@ -8,7 +8,7 @@ from mmengine import Config
 
 from ..registry import DATASETS, TRANSFORMS
 from ..tasks import Task
-from .config_edits import metrics_in, path_in, type_of
+from ..utils.config import metrics_in, path_in, type_of
 from .corpus import Sample
 from .dataset import CorpusDataset
 from .formats.mask_folders import MaskCorpus

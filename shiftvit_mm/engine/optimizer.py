@@ -6,7 +6,7 @@ from mmengine.optim import DefaultOptimWrapperConstructor
 from torch import nn
 
 from ..registry import OPTIM_WRAPPER_CONSTRUCTORS
-from .console import say
+from ..utils.console import say
 
 _POSITION_TENSORS = ("relative_position_bias_table", "pos_embed", "cls_token")
 _FUSED_OPTIMIZERS = ("Adam", "AdamW", "SGD")

@@ -8,23 +8,23 @@ from mmengine.dist import broadcast, get_rank, is_main_process
 from mmengine.runner import set_random_seed
 from torch import nn
 
+from ..checkpoint.loading import start_from
 from ..errors import UserError
+from ..models.build import build_model, config_errors, unwrap
 from ..models.layers import batch_norms
-from .batches import build_loader
-from .checkpoints import CheckpointStore, describe_run
-from .console import say
-from .files import write_json, write_text
-from .model import build_model, config_errors, unwrap
+from ..ops.dispatch import select_device, training_dtype
+from ..utils.console import say
+from ..utils.files import write_json, write_text
+from .loops.loader import build_loader
+from .loops.runner import QuietRunner
+from .loops.step import Stepper
+from .loops.train_loop import StepLoop
+from .loops.val_loop import ScoreLoop
 from .optimizer import ComposedRulesConstructor
-from .plan import Plan
-from .precision import training_dtype
-from .run_state import RunState
-from .runner import QuietRunner
-from .score_loop import ScoreLoop
-from .starting_point import StartingPoint, find_starting_point
-from .step import Stepper
-from .train_loop import StepLoop
-from .weights import start_from
+from .resolve.plan import Plan
+from .resolve.starting_point import StartingPoint, find_starting_point
+from .work_dir.checkpoints import CheckpointStore, describe_run
+from .work_dir.train_state import RunState
 
 
 def run_training(
@@ -53,7 +53,10 @@ def run_training(
             dataset, cfg.train_dataloader, plan, seed=runner.seed, rank=get_rank()
         )
         loop = StepLoop(runner, loader, plan)
-        dtype = training_dtype(cfg)
+        dtype = training_dtype(
+            select_device(),
+            cfg.get("mixed_precision", cfg.optim_wrapper.get("type") == "AmpOptimWrapper" or "gpu"),
+        )
         # The GPU kernels have no float32 form to validate in.
         val_dtype = dtype if cfg.model.backbone.get("impl") == "fused" else None
         with config_errors("validation, optimizer or schedule"):

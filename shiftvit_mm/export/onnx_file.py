@@ -14,8 +14,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..engine.console import muted_logging
 from ..errors import UserError
+from ..utils.console import muted_logging
 from .graph import TOLERANCE, Graph
 from .regions import nms_in_onnx
 

@@ -5,9 +5,9 @@ from pathlib import Path
 
 from safetensors.torch import save
 
-from ..engine.checkpoints import plain
+from ..checkpoint.format import FORMAT_VERSION, SAFETENSORS_META_KEY
+from ..engine.work_dir.checkpoints import plain
 from ..inference.predictor import Predictor
-from ..models.sources import FORMAT_VERSION, SAFETENSORS_META_KEY
 
 
 def write_weights(predictor: Predictor, path: Path) -> None:

@@ -10,7 +10,7 @@ from typing import Any, Self
 import numpy as np
 from PIL import Image
 
-from ..engine.files import write_atomically
+from ..utils.files import write_atomically
 from .allow_list import LOADERS
 from .base import DRAWING_THRESHOLD, TOP_K, Origin, Result, TaskSupport, Write
 from .canvas import Canvas

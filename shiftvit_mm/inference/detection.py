@@ -11,7 +11,7 @@ import numpy as np
 from hotcoco import mask as rle
 from PIL import Image
 
-from ..engine.files import write_atomically
+from ..utils.files import write_atomically
 from .allow_list import LOADERS, stock_or_ours
 from .base import DRAWING_THRESHOLD, Origin, Result, TaskSupport, Write, as_rle
 from .canvas import Canvas

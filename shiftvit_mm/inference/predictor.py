@@ -11,13 +11,13 @@ from mmengine import Config
 from mmengine.dataset import Compose, pseudo_collate
 from PIL import Image, ImageOps
 
-from ..data.config_edits import type_of
+from ..checkpoint.format import Checkpoint
+from ..checkpoint.loading import load_weights
 from ..data.images import read_image
-from ..engine.model import build_model, config_errors, library_scope, use_compact_outputs
-from ..engine.weights import load_weights
 from ..errors import UserError
-from ..models.sources import Checkpoint
+from ..models.build import build_model, config_errors, library_scope, use_compact_outputs
 from ..tasks import Task
+from ..utils.config import type_of
 from .base import Result
 from .classes import Classes
 from .task_table import support_for

@@ -6,8 +6,8 @@ from typing import Any
 from mmengine import Config
 from mmengine.registry import DATASETS
 
-from ..engine.model import library_scope
 from ..errors import UserError
+from ..models.build import library_scope
 from ..tasks import Task
 from .allow_list import INITIAL_WEIGHT_KEYS, admit, refuse
 from .task_table import support_for

@@ -8,11 +8,11 @@ from mmengine.logging import print_log
 from mmengine.model import BaseModule, initialize
 from torch import Tensor, nn
 
+from ..checkpoint.format import read_checkpoint
 from ..errors import UserError, listed
 from .arguments import Config, resolve_indices
 from .layers import batch_norms
 from .layouts import Renames, Tensors, rename
-from .sources import read_checkpoint
 
 PREFIX = "backbone."
 _CLASSIFIER: Renames = [(r"^(?:head|classifier|head\.layers\.head)\.(weight|bias)$", r"head.fc.\1")]

@@ -40,7 +40,9 @@ class ImageNorm(nn.GroupNorm, Accelerated):
     def forward(self, x: Tensor) -> Tensor:
         if self.impl == "reference":
             return maps.image_norm(x, self.weight, self.bias, self.eps)
-        return dispatch.image_norm(x, self.weight, self.bias, self.eps, insist=self.impl == "fused")
+        return dispatch.image_norm(
+            x, self.weight, self.bias, self.eps, require_fused=self.impl == "fused"
+        )
 
 
 def build_norm(norm_cfg: Config, channels: int) -> nn.Module:

@@ -68,16 +68,18 @@ class ShiftStage(Stage, Accelerated):
     """Runs its blocks through one fused function where it can, and one by one otherwise."""
 
     def run(self, x: Tensor, blocks: Sequence[ShiftBlock]) -> Tensor:
-        insist = self.impl == "fused"
-        if self.impl == "reference" or (is_capturing() and not wants_kernels(x, insist)):
+        require_fused = self.impl == "fused"
+        if self.impl == "reference" or (is_capturing() and not wants_kernels(x, require_fused)):
             return super().run(x, blocks)
         found = [block.fusable_weights() for block in blocks]
         weights = [block for block in found if block is not None]
-        fused = len(weights) == len(blocks) and find_shift_blocks(x, weights[0].fc1_weight, insist)
+        fused = len(weights) == len(blocks) and find_shift_blocks(
+            x, weights[0].fc1_weight, require_fused
+        )
         if fused:
             settings = ShiftSettings(blocks[0].group, blocks[0].pixels, blocks[0].norm2.eps)
             return fused(x, weights, [block.drop_path.draw(x) for block in blocks], settings)
-        if insist:
+        if require_fused:
             raise UserError(
                 f"impl='fused' cannot run here ({x.device}, {x.dtype}). It needs the CPU in fp32 "
                 "or bf16, or Triton and an A100 or H100 in bf16 or fp16 (--amp); the default "

@@ -1,10 +1,13 @@
-"""The one place that chooses between the fast implementations and plain PyTorch."""
+"""The one place that chooses the device, the precision and every fast path."""
 
+import os
 from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
 
+from ..compat.mmcv_ops import has_compiled_extension
+from ..errors import UserError
 from . import maps
 from .block_types import BlockWeights, ShiftSettings
 from .cpu import norm, shift_blocks
@@ -21,19 +24,80 @@ ShiftBlocks = Callable[
 _CPU_DTYPES = (torch.float32, torch.bfloat16, torch.float64)
 
 
+def select_device(name: str | torch.device | None = None) -> torch.device:
+    """Return the device that `name` stands for, or refuse one that cannot be used.
+
+    Args:
+        name: Such as "cpu", "cuda:1" or "mps". None is an NVIDIA GPU if there is one, and else
+            the CPU. Under a launcher, "cuda" is this process's own GPU.
+    """
+    if name is None:
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    if str(name) == "cuda" and (local_rank := os.environ.get("LOCAL_RANK")):
+        name = f"cuda:{local_rank}"
+    try:
+        return torch.empty(0, device=name).device
+    except (AssertionError, ImportError, RuntimeError) as error:
+        reason = str(error).partition("\n")[0]
+        raise UserError(f"Cannot use the device {name!r} ({reason}). Try 'cpu'.") from error
+
+
+def training_dtype(device: torch.device, mixed_precision: bool | str) -> torch.dtype | None:
+    """Return the autocast type for training, or None for float32.
+
+    Args:
+        device: Where the model runs.
+        mixed_precision: True, False, "gpu", or "native": also on a CPU with bfloat16 instructions.
+    """
+    on_gpu = device.type == "cuda"
+    is_native = on_gpu or (device.type == "cpu" and torch.cpu.get_capabilities().get("avx512_bf16"))
+    answers = {True: True, False: False, "gpu": on_gpu, "native": is_native}
+    if mixed_precision not in answers:
+        raise UserError(
+            f"mixed_precision is {mixed_precision!r}. Set it to one of {list(answers)}."
+        )
+    if not answers[mixed_precision]:
+        return None
+    if not on_gpu:
+        return inference_dtype(device, amp=True)
+    # mmcv's compiled ops have no bfloat16 kernels.
+    has_bfloat16 = torch.cuda.is_bf16_supported(including_emulation=False)
+    return torch.bfloat16 if has_bfloat16 and not has_compiled_extension() else torch.float16
+
+
+def inference_dtype(device: torch.device, amp: bool | None) -> torch.dtype | None:
+    """Return the autocast type for inference, or None for float32.
+
+    Args:
+        device: Where the model runs.
+        amp: Whether to compute in 16 bits. None does so on an NVIDIA GPU.
+    """
+    if not (device.type == "cuda" if amp is None else amp):
+        return None
+    # float16 rounds less, but few CPUs have instructions for it.
+    return torch.bfloat16 if device.type == "cpu" else torch.float16
+
+
+def autocast(device: torch.device, dtype: torch.dtype | None) -> torch.autocast:
+    """Compute in `dtype` on `device`. None turns autocast off."""
+    return torch.autocast(device.type, dtype, enabled=dtype is not None)
+
+
 def _runs_on_cpu(x: Tensor, weight: Tensor) -> bool:
     return is_eager_cpu(x) and weight.is_cpu and compute_dtype(weight) in _CPU_DTYPES
 
 
-def find_shift_blocks(x: Tensor, weight: Tensor, insist: bool = False) -> ShiftBlocks | None:
+def find_shift_blocks(x: Tensor, weight: Tensor, require_fused: bool = False) -> ShiftBlocks | None:
     """The fused shift blocks for this input, if any. impl='fused' insists on the GPU's kernels."""
-    if wants_kernels(x, insist) and kernels_fit(x, weight, compute_dtype(weight)):
+    if wants_kernels(x, require_fused) and kernels_fit(x, weight, compute_dtype(weight)):
         return operators.shift_blocks
     return shift_blocks.shift_blocks if _runs_on_cpu(x, weight) else None
 
 
-def image_norm(x: Tensor, weight: Tensor, bias: Tensor, eps: float, insist: bool = False) -> Tensor:
-    if wants_kernels(x, insist) and kernels_fit(x, weight, x.dtype):
+def image_norm(
+    x: Tensor, weight: Tensor, bias: Tensor, eps: float, require_fused: bool = False
+) -> Tensor:
+    if wants_kernels(x, require_fused) and kernels_fit(x, weight, x.dtype):
         return operators.image_norm(x, weight, bias, eps)
     if _runs_on_cpu(x, weight) and x.dtype in (weight.dtype, compute_dtype(weight)):
         return norm.image_norm(x, weight, bias, eps)

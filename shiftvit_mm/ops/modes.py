@@ -10,7 +10,7 @@ def is_capturing() -> bool:
     return torch.compiler.is_compiling() or torch.jit.is_tracing()
 
 
-def is_watched() -> bool:
+def needs_plain_ops() -> bool:
     """Whether a tracer, a FLOP counter or `torch.func` needs to see plain operators."""
     return (
         torch.jit.is_tracing()
@@ -26,7 +26,7 @@ def is_exporting() -> bool:
 
 def is_eager_cpu(x: Tensor) -> bool:
     """Whether `x` is plain memory that any kernel may compute on."""
-    is_eager = not (torch.compiler.is_compiling() or is_watched())
+    is_eager = not (torch.compiler.is_compiling() or needs_plain_ops())
     return is_eager and type(x) is Tensor and x.is_cpu and x.numel() > 0
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from mmengine import Config
 
-from ..data.config_edits import add_imports, type_of
+from ..utils.config import add_imports, type_of
 
 _HOOK = "DilutionHook"
 

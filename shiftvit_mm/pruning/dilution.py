@@ -12,13 +12,13 @@ from mmengine.dist import is_main_process
 from mmengine.hooks import Hook
 from mmengine.runner import Runner
 
-from ..engine.checkpoints import describe_run, write_checkpoint
-from ..engine.console import say
-from ..engine.files import write_text
-from ..engine.model import unwrap
+from ..engine.work_dir.checkpoints import describe_run, write_checkpoint
 from ..errors import UserError
+from ..models.build import unwrap
 from ..models.removable_attention import attention_blocks, without_diluted_attention
 from ..registry import HOOKS
+from ..utils.console import say
+from ..utils.files import write_text
 from .configs import slim_config
 
 DECAYS: dict[str, Callable[[float], float]] = {

@@ -11,11 +11,11 @@ from mmengine.registry import DATASETS
 from torch import Tensor
 from torch.utils.data import DataLoader
 
-from ..data.config_edits import holder_of_dataset
-from ..engine.console import progress_bar
-from ..engine.model import config_errors
-from ..engine.workers import fit_workers
+from ..engine.resolve.workers import fit_workers
 from ..errors import UserError
+from ..models.build import config_errors
+from ..utils.config import holder_of_dataset
+from ..utils.console import progress_bar
 
 
 class TrainingImages:

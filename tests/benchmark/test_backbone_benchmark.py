@@ -3,7 +3,7 @@ import json
 import pytest
 from PIL import Image
 
-from shiftvit_mm.apis.benchmark.timing import interleave
+from shiftvit_mm.benchmark.timing import interleave
 from shiftvit_mm.cli import main
 
 

@@ -18,15 +18,15 @@ from torch.utils.data import DataLoader
 from torch.utils.flop_counter import FlopCounterMode
 
 import shiftvit_mm
-from shiftvit_mm.apis.config import load_config
-from shiftvit_mm.engine.batches import build_loader, stream
 from shiftvit_mm.engine.failures import explained_failures
-from shiftvit_mm.engine.model import build_model
-from shiftvit_mm.engine.plan import make_plan
-from shiftvit_mm.engine.runner import QuietRunner
+from shiftvit_mm.engine.loops.loader import build_loader, stream
+from shiftvit_mm.engine.loops.runner import QuietRunner
+from shiftvit_mm.engine.resolve.plan import make_plan
 from shiftvit_mm.errors import UserError
+from shiftvit_mm.models.build import build_model
 from shiftvit_mm.models.layers import have_hooks
 from shiftvit_mm.ops import modes
+from shiftvit_mm.utils.config_files import load_config
 
 PACKAGE, TESTS = Path(shiftvit_mm.__file__).parent, Path(__file__).parents[1]
 

@@ -10,8 +10,8 @@ import torch
 from mmengine.logging import HistoryBuffer
 from mmengine.runner import CheckpointLoader
 
+from shiftvit_mm.checkpoint.format import DamagedCheckpointError, read_checkpoint
 from shiftvit_mm.errors import UserError
-from shiftvit_mm.models.sources import DamagedCheckpointError, read_checkpoint
 
 WEIGHTS = {"a.weight": torch.arange(3.0)}
 

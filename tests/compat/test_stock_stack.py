@@ -12,11 +12,11 @@ from mmengine.registry import DATASETS
 from torch.utils.data import DataLoader
 
 import shiftvit_mm
-from shiftvit_mm.apis.config import load_config
+from shiftvit_mm.checkpoint.format import read_checkpoint
 from shiftvit_mm.compat import multimodal
-from shiftvit_mm.engine.model import library_scope
 from shiftvit_mm.errors import UserError
-from shiftvit_mm.models.sources import read_checkpoint
+from shiftvit_mm.models.build import library_scope
+from shiftvit_mm.utils.config_files import load_config
 
 ARCH = "dict(embed_dims=12, depths=(1, 1, 1, 1), mlp_ratio=2, shift_div=12)"
 STOCK = {

@@ -13,19 +13,19 @@ from mmengine.registry import DATASETS
 from probes import assert_same_weights
 
 import shiftvit_mm
-from shiftvit_mm.apis.config import load_config
+from shiftvit_mm.checkpoint.format import read_checkpoint
 from shiftvit_mm.data import prepare_data
-from shiftvit_mm.engine.batches import build_loader, seed_everything
-from shiftvit_mm.engine.model import build_model, library_scope
-from shiftvit_mm.engine.plan import make_plan
-from shiftvit_mm.models.sources import read_checkpoint
+from shiftvit_mm.engine.loops.loader import build_loader, seed_everything
+from shiftvit_mm.engine.resolve.plan import make_plan
+from shiftvit_mm.models.build import build_model, library_scope
 from shiftvit_mm.tasks import Task
+from shiftvit_mm.utils.config_files import load_config
 
 TESTS = Path(__file__).parents[1]
 SCRIPT = """
 import json, sys, shiftvit_mm, torch
 from shiftvit_mm.compat.cpu_sync_batch_norm import CpuSyncBatchNorm
-from shiftvit_mm.engine.launch import leave_group
+from shiftvit_mm.engine.distributed import leave_group
 torch.distributed.init_process_group("gloo")
 for job in json.loads(sys.argv[1]):
     shiftvit_mm.train(**job, launcher="pytorch")

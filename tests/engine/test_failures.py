@@ -5,8 +5,8 @@ import weakref
 import pytest
 import torch
 
+from shiftvit_mm.checkpoint.format import read_checkpoint
 from shiftvit_mm.errors import UserError
-from shiftvit_mm.models.sources import read_checkpoint
 
 EVERY_STEP = {"default_hooks.checkpoint.interval": 1}
 

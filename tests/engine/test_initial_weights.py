@@ -3,12 +3,12 @@ import torch
 from safetensors.torch import save_file
 
 import shiftvit_mm
-from shiftvit_mm.apis.config import load_config
-from shiftvit_mm.engine.model import build_model
-from shiftvit_mm.engine.weights import load_weights, start_from
+from shiftvit_mm.checkpoint.format import Checkpoint, read_checkpoint
+from shiftvit_mm.checkpoint.loading import load_weights, start_from
 from shiftvit_mm.errors import UserError
-from shiftvit_mm.models.sources import Checkpoint, read_checkpoint
+from shiftvit_mm.models.build import build_model
 from shiftvit_mm.tasks import Task
+from shiftvit_mm.utils.config_files import load_config
 
 SHAPES = ["circle", "square", "triangle"]
 

@@ -1,7 +1,7 @@
 from mmengine.optim import build_optim_wrapper
 
-from shiftvit_mm.apis.config import load_config
-from shiftvit_mm.engine.model import build_model
+from shiftvit_mm.models.build import build_model
+from shiftvit_mm.utils.config_files import load_config
 
 
 def test_a_backbone_multiplier_composes_with_the_decay_rules(quick_config, capsys):

@@ -9,10 +9,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from mmengine.registry import PARAM_SCHEDULERS
 
-from shiftvit_mm.apis.config import load_config
-from shiftvit_mm.engine.batches import StepSampler
-from shiftvit_mm.engine.plan import make_plan
+from shiftvit_mm.engine.loops.loader import StepSampler
+from shiftvit_mm.engine.resolve.plan import make_plan
 from shiftvit_mm.errors import UserError
+from shiftvit_mm.utils.config_files import load_config
 
 recipe = functools.cache(load_config)
 COCO, ADE, IMAGENET = "mask_rcnn_shift_t_coco", "upernet_shift_t_ade20k", "shift_t_imagenet"

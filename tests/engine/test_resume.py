@@ -7,12 +7,12 @@ import pytest
 import torch
 from probes import CountReads, assert_same_weights
 
-from shiftvit_mm.apis.config import load_config
-from shiftvit_mm.engine.checkpoints import write_checkpoint
-from shiftvit_mm.engine.stop_signals import stop_signals
+from shiftvit_mm.checkpoint.format import read_checkpoint
+from shiftvit_mm.engine.loops.stop_signals import stop_signals
+from shiftvit_mm.engine.work_dir.checkpoints import write_checkpoint
 from shiftvit_mm.errors import UserError
-from shiftvit_mm.models.sources import read_checkpoint
 from shiftvit_mm.tasks import Task
+from shiftvit_mm.utils.config_files import load_config
 
 EVERY_STEP = {"default_hooks.checkpoint.interval": 1}
 

@@ -12,7 +12,7 @@ import pytest
 import torch
 
 import shiftvit_mm
-from shiftvit_mm.models.sources import FORMAT_VERSION, read_checkpoint
+from shiftvit_mm.checkpoint.format import FORMAT_VERSION, read_checkpoint
 from shiftvit_mm.tasks import Task
 
 pytestmark = pytest.mark.parametrize("task", Task)

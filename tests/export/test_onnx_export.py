@@ -13,12 +13,12 @@ from inference import untrained
 from PIL import Image
 
 import shiftvit_mm
-from shiftvit_mm.apis.config import load_config
 from shiftvit_mm.apis.export import export
 from shiftvit_mm.cli import main
 from shiftvit_mm.export import graph
 from shiftvit_mm.export.detection import DetectorGraph
 from shiftvit_mm.export.segmentation import AdaptivePool
+from shiftvit_mm.utils.config_files import load_config
 
 ROOT = Path(__file__).parents[2]
 # Tracing takes time by the block.

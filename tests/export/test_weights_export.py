@@ -4,8 +4,8 @@ from inference import untrained
 
 import shiftvit_mm
 from shiftvit_mm.apis.export import export
-from shiftvit_mm.engine.model import build_model
 from shiftvit_mm.errors import UserError
+from shiftvit_mm.models.build import build_model
 
 
 @pytest.mark.parametrize("task", ["classification", "detection", "segmentation"])

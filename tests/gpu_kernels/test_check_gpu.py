@@ -11,9 +11,9 @@ from pathlib import Path
 import pytest
 import torch
 
-from shiftvit_mm.apis.check_gpu import run, speed, workers
-from shiftvit_mm.apis.check_gpu.compare import judge
-from shiftvit_mm.apis.check_gpu.plan import FULL, REHEARSAL
+from shiftvit_mm.benchmark.check_gpu import run, speed, workers
+from shiftvit_mm.benchmark.check_gpu.compare import judge
+from shiftvit_mm.benchmark.check_gpu.plan import FULL, REHEARSAL
 from shiftvit_mm.cli import main
 
 pytest.importorskip("triton")

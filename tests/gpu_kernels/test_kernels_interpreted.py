@@ -9,9 +9,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch.utils.flop_counter import FlopCounterMode
 
-from shiftvit_mm.apis.benchmark.machine import saved_bytes
-from shiftvit_mm.apis.check_gpu import compare, integration
-from shiftvit_mm.apis.check_gpu.plan import REHEARSAL
+from shiftvit_mm.benchmark.check_gpu import compare, integration
+from shiftvit_mm.benchmark.check_gpu.plan import REHEARSAL
+from shiftvit_mm.benchmark.machine import saved_bytes
 from shiftvit_mm.errors import UserError
 from shiftvit_mm.models import ShiftViT
 from shiftvit_mm.ops import dispatch, maps
@@ -152,7 +152,7 @@ def test_the_operators_keep_torchs_contracts():
 def test_auto_takes_the_kernels_only_once_the_constant_is_set():
     x, weight = torch.zeros(1, 2, 2, 8).half(), torch.zeros(8, 8).half()
     assert dispatch.find_shift_blocks(x, weight) is None
-    assert dispatch.find_shift_blocks(x, weight, insist=True) is operators.shift_blocks
+    assert dispatch.find_shift_blocks(x, weight, require_fused=True) is operators.shift_blocks
     with mock.patch.object(support, "CHOSEN_BY_AUTO", True):
         assert dispatch.find_shift_blocks(x, weight) is operators.shift_blocks
         assert dispatch.find_shift_blocks(x[:0], weight) is None

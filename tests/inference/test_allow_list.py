@@ -11,10 +11,10 @@ from hypothesis import strategies as st
 from inference import untrained
 
 import shiftvit_mm
-from shiftvit_mm.apis.config import list_configs, load_config
 from shiftvit_mm.cli import main
 from shiftvit_mm.errors import UserError
 from shiftvit_mm.inference.recipe import stored_recipe
+from shiftvit_mm.utils.config_files import list_configs, load_config
 
 EXPRESSION = "open('ran', 'w')"
 PIPELINE = ("test_dataloader", "dataset", "pipeline")

@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from PIL import Image
 
-from shiftvit_mm.apis.config import load_config
-from shiftvit_mm.engine.model import build_model
+from shiftvit_mm.models.build import build_model
+from shiftvit_mm.utils.config_files import load_config
 
 CLASSES = ["cat", "собака", "=1+1"]
 CATEGORY_IDS = [7, 3, 11]

@@ -10,8 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch.utils.flop_counter import FlopCounterMode
 
-from shiftvit_mm.apis.benchmark.baseline import BaselineShiftViT
-from shiftvit_mm.apis.benchmark.machine import saved_bytes
+from shiftvit_mm.benchmark.baseline import BaselineShiftViT
+from shiftvit_mm.benchmark.machine import saved_bytes
 from shiftvit_mm.errors import UserError
 from shiftvit_mm.models import ShiftViT, SwinTransformer
 from shiftvit_mm.ops.cpu import matmul, memory

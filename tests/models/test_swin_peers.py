@@ -4,9 +4,9 @@ import torch
 from mmdet.models.backbones import SwinTransformer as MmdetSwin
 from timm.models.swin_transformer import SwinTransformer as TimmSwin
 
+from shiftvit_mm.checkpoint.format import read_checkpoint
 from shiftvit_mm.errors import UserError
 from shiftvit_mm.models import SwinTransformer
-from shiftvit_mm.models.sources import read_checkpoint
 
 SMALL = dict(embed_dims=8, depths=(2, 2, 2, 2), num_heads=(1, 2, 2, 4))
 ALL_STAGES = (0, 1, 2, 3)

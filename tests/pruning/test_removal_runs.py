@@ -16,16 +16,16 @@ from mmengine.runner import Runner
 
 import shiftvit_mm
 from shiftvit_mm.apis.analyze_layers import analyze_layers
-from shiftvit_mm.apis.benchmark.attention_removal import benchmark_removal
-from shiftvit_mm.apis.benchmark.largest_batch import largest_batch
-from shiftvit_mm.apis.config import load_config
 from shiftvit_mm.apis.select_layers import select_layers
+from shiftvit_mm.benchmark.attention_removal import benchmark_removal
+from shiftvit_mm.benchmark.largest_batch import largest_batch
+from shiftvit_mm.checkpoint.format import read_checkpoint
+from shiftvit_mm.checkpoint.loading import load_weights
 from shiftvit_mm.cli import main
-from shiftvit_mm.engine.model import build_model, library_scope
-from shiftvit_mm.engine.weights import load_weights
 from shiftvit_mm.errors import UserError
-from shiftvit_mm.models.sources import read_checkpoint
+from shiftvit_mm.models.build import build_model, library_scope
 from shiftvit_mm.pruning.dilution import DilutionHook
+from shiftvit_mm.utils.config_files import load_config
 
 VIT = dict(embed_dims=16, depth=4, num_heads=2)
 RUN = dict(iters=4, batch_size=4, amp=False)

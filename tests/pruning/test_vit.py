@@ -6,10 +6,10 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from shiftvit_mm.checkpoint.format import read_checkpoint
 from shiftvit_mm.errors import UserError
 from shiftvit_mm.models import SwinTransformer, VisionTransformer
 from shiftvit_mm.models.removable_attention import attention_blocks, without_diluted_attention
-from shiftvit_mm.models.sources import read_checkpoint
 from shiftvit_mm.ops.token_attention import attend
 
 ARCH = dict(embed_dims=16, depth=4, num_heads=2)

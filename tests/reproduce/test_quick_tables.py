@@ -8,10 +8,10 @@ import time
 
 import pytest
 
-from shiftvit_mm.apis.reproduce import Request, launch, reproduce
-from shiftvit_mm.apis.reproduce.datasets import DATASETS
 from shiftvit_mm.cli import main
 from shiftvit_mm.errors import UserError
+from shiftvit_mm.reproduce import Request, launch, reproduce
+from shiftvit_mm.reproduce.datasets import DATASETS
 
 
 @pytest.fixture
@@ -56,7 +56,7 @@ def test_a_killed_table_skips_what_finished_and_resumes_the_rest(arguments, tmp_
     command = arguments("ade20k", "--rows", row, "--iters", "6")
     # The run saves after every step, so that the kill finds a checkpoint in mid-run.
     script = (
-        "import sys, shiftvit_mm.cli, shiftvit_mm.engine.run_state as state;"
+        "import sys, shiftvit_mm.cli, shiftvit_mm.engine.work_dir.train_state as state;"
         "state.RunState.timer_is_due = lambda self: True; shiftvit_mm.cli.main(sys.argv[1:])"
     )
     with subprocess.Popen([sys.executable, "-c", script, *command]) as process:

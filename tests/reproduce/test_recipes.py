@@ -8,14 +8,14 @@ import torch
 from mmengine.optim import OptimWrapper, build_optim_wrapper
 from mmengine.registry import PARAM_SCHEDULERS
 
-from shiftvit_mm.apis.config import load_config
-from shiftvit_mm.apis.reproduce.small import small_config
-from shiftvit_mm.apis.reproduce.zoo import TABLES, read_rows
-from shiftvit_mm.data.config_edits import entries_in, type_of
-from shiftvit_mm.engine.model import build_model, library_scope
-from shiftvit_mm.engine.plan import make_plan
-from shiftvit_mm.engine.run_changes import recipe_changes
+from shiftvit_mm.engine.resolve.plan import make_plan
+from shiftvit_mm.engine.work_dir.changes import recipe_changes
+from shiftvit_mm.models.build import build_model, library_scope
 from shiftvit_mm.models.shiftvit import PRESETS
+from shiftvit_mm.reproduce.small import small_config
+from shiftvit_mm.reproduce.zoo import TABLES, read_rows
+from shiftvit_mm.utils.config import entries_in, type_of
+from shiftvit_mm.utils.config_files import load_config
 
 IMAGES = dict(imagenet=1281167, coco=117266, ade20k=20210)
 # The first config of each recipe is checked in full, and every other against it.

@@ -12,16 +12,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from shiftvit_mm.apis.reproduce import Request, describe_plan
-from shiftvit_mm.apis.reproduce.datasets import COCO
-from shiftvit_mm.apis.reproduce.jobs import Job, plan_work, scores_file
-from shiftvit_mm.apis.reproduce.launch import command_line, write_slurm_scripts
-from shiftvit_mm.apis.reproduce.record import carry_on, describe
-from shiftvit_mm.apis.reproduce.report_files import write_report
-from shiftvit_mm.apis.reproduce.zoo import read_rows
 from shiftvit_mm.cli import build_parser, main
-from shiftvit_mm.engine.files import write_json
 from shiftvit_mm.errors import UserError
+from shiftvit_mm.reproduce import Request, describe_plan
+from shiftvit_mm.reproduce.datasets import COCO
+from shiftvit_mm.reproduce.jobs import Job, plan_work, scores_file
+from shiftvit_mm.reproduce.launch import command_line, write_slurm_scripts
+from shiftvit_mm.reproduce.record import carry_on, describe
+from shiftvit_mm.reproduce.report_files import write_report
+from shiftvit_mm.reproduce.zoo import read_rows
+from shiftvit_mm.utils.files import write_json
 
 CASCADE = "cascade_mask_rcnn_swin_t_3x_coco"
 WHOLE_COCO = dict(layout="COCO JSON (COCO)", classes=["x"] * 80, images=dict(COCO.images))

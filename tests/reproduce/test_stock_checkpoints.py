@@ -4,17 +4,17 @@ import pytest
 import torch
 from mmengine.runner import save_checkpoint
 
-from shiftvit_mm.apis.benchmark.stock import with_stock_heads
 from shiftvit_mm.apis.check_data import check_data
-from shiftvit_mm.apis.config import load_config
-from shiftvit_mm.apis.reproduce import Request, reproduce
-from shiftvit_mm.apis.reproduce.results import read_lines
-from shiftvit_mm.apis.reproduce.small import small_config
-from shiftvit_mm.apis.reproduce.zoo import read_rows
-from shiftvit_mm.data.config_edits import set_class_count
-from shiftvit_mm.engine.model import build_model
-from shiftvit_mm.engine.weights import load_weights
-from shiftvit_mm.models.sources import read_checkpoint
+from shiftvit_mm.benchmark.stock import with_stock_heads
+from shiftvit_mm.checkpoint.format import read_checkpoint
+from shiftvit_mm.checkpoint.loading import load_weights
+from shiftvit_mm.models.build import build_model
+from shiftvit_mm.reproduce import Request, reproduce
+from shiftvit_mm.reproduce.results import read_lines
+from shiftvit_mm.reproduce.small import small_config
+from shiftvit_mm.reproduce.zoo import read_rows
+from shiftvit_mm.utils.config import set_class_count
+from shiftvit_mm.utils.config_files import load_config
 
 
 def save_stock(name, path, classes=3):

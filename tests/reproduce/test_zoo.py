@@ -4,11 +4,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from shiftvit_mm.apis.config import CONFIG_ROOT, list_configs, load_config
-from shiftvit_mm.apis.reproduce.costs import count
-from shiftvit_mm.apis.reproduce.zoo import TABLES, read_rows
-from shiftvit_mm.apis.reproduce.zoo_page import with_tables
 from shiftvit_mm.errors import UserError
+from shiftvit_mm.reproduce.costs import count
+from shiftvit_mm.reproduce.zoo import TABLES, read_rows
+from shiftvit_mm.reproduce.zoo_page import with_tables
+from shiftvit_mm.utils.config_files import CONFIG_ROOT, list_configs, load_config
 
 
 def test_the_metafile_lists_every_full_size_config():

@@ -56,7 +56,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from ...engine.work_dir import require_unused, results_folder
+    from ...engine.work_dir.folders import require_unused, results_folder
 
     require_unused(args.out, "benchmark.json")
     subject, benchmark = _choose(args)
@@ -76,7 +76,7 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _choose(args: argparse.Namespace) -> tuple[str, Callable[..., Any]]:
-    from ...apis.benchmark import backbones, on_data, whole_models
+    from ...benchmark import backbones, on_data, whole_models
 
     if args.config:
         return "--config", on_data.benchmark_on_data

@@ -26,8 +26,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
-    from ...apis.benchmark.attention_removal import benchmark_removal
-    from ...engine.work_dir import require_unused, results_folder
+    from ...benchmark.attention_removal import benchmark_removal
+    from ...engine.work_dir.folders import require_unused, results_folder
 
     require_unused(args.work_dir, "benchmark.json")
     report = benchmark_removal(

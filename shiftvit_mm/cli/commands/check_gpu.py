@@ -27,8 +27,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from ...apis.check_gpu.run import PARTS, check_gpu
-    from ...engine.work_dir import results_folder
+    from ...benchmark.check_gpu.run import PARTS, check_gpu
+    from ...engine.work_dir.folders import results_folder
 
     out = args.out or results_folder(None, "check_gpu") / "gpu.json"
     outcome = check_gpu(out, only=args.only or PARTS, rehearse=args.rehearse)

@@ -12,6 +12,6 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
-    from ...apis.config import list_configs
+    from ...utils.config_files import list_configs
 
     print(*(name for name in list_configs() if args.text in name), sep="\n")

@@ -12,7 +12,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> int:
-    from ...apis.doctor import diagnose
+    from ..diagnostics import diagnose
 
     is_faulty = False
     for finding in diagnose():

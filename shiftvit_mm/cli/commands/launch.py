@@ -21,7 +21,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> int:
-    from ...apis.launch import launch
+    from ...engine.torchrun import launch
 
     return launch(
         args.processes,

@@ -78,7 +78,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> int:
     import torch
 
-    from ...apis import reproduce as api
+    from ... import reproduce as api
 
     data = {name: Path(folder) for name, folder in args.data_for}
     if args.data:

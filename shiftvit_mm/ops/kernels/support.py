@@ -6,7 +6,7 @@ from importlib.util import find_spec
 import torch
 from torch import Tensor
 
-from ..modes import is_exporting, is_watched
+from ..modes import is_exporting, needs_plain_ops
 
 # Whether impl='auto' takes the kernels. Set it once `shiftvit-mm check_gpu` has passed on a GPU.
 CHOSEN_BY_AUTO = False
@@ -29,9 +29,13 @@ def is_supported(device: torch.device) -> bool:
     return (properties.major, properties.minor) in CAPABILITIES
 
 
-def wants_kernels(x: Tensor, insist: bool) -> bool:
+def wants_kernels(x: Tensor, require_fused: bool) -> bool:
     """Whether the device and the way that torch is running allow them. impl='fused' insists."""
-    return (insist or CHOSEN_BY_AUTO) and is_supported(x.device) and not _needs_plain_operators()
+    return (
+        (require_fused or CHOSEN_BY_AUTO)
+        and is_supported(x.device)
+        and not _needs_plain_operators()
+    )
 
 
 def kernels_fit(x: Tensor, weight: Tensor, dtype: torch.dtype) -> bool:
@@ -48,4 +52,4 @@ def kernels_fit(x: Tensor, weight: Tensor, dtype: torch.dtype) -> bool:
 
 def _needs_plain_operators() -> bool:
     """`torch.compile` takes our operators. Exporters, FLOP counters and `torch.func` do not."""
-    return is_exporting() if torch.compiler.is_compiling() else is_watched()
+    return is_exporting() if torch.compiler.is_compiling() else needs_plain_ops()

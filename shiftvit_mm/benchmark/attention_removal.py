@@ -1,0 +1,160 @@
+"""A ViT classifier's throughput beside timm's whole model, and what token merging costs it."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from copy import deepcopy
+from functools import partial
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import torch
+from mmengine import Config
+from mmengine.runner import Runner
+from torch import Tensor, nn
+
+from ..checkpoint.format import read_checkpoint
+from ..checkpoint.loading import load_weights
+from ..data import prepare_data
+from ..engine.resolve.workers import fit_workers
+from ..errors import UserError
+from ..models import VisionTransformer
+from ..models.build import build_model, library_scope
+from ..ops.dispatch import select_device
+from ..pruning.configs import slim_config
+from ..tasks import Task
+from ..utils.config import type_of
+from ..utils.config_files import ConfigSource, load_config, trained_weights
+from .contenders import DTYPES
+from .machine import describe_machine
+from .report import Report
+from .timing import Timing, time_once
+
+_PEER = "timm, whole"
+_COLUMNS = {
+    "images_per_second": ("images/s", "{:.1f}"),
+    "spread": ("spread", "{:.0%}"),
+    "speedup": ("x timm", "{:.2f}"),
+    "top1": ("top-1", "{:.2f}"),
+}
+Batch = tuple[Tensor, Tensor | None]
+
+
+@torch.no_grad()
+def benchmark_removal(
+    config: ConfigSource,
+    checkpoint: str | Path | None = None,
+    *,
+    data: str | Path | None = None,
+    merge: Sequence[int] | None = None,
+    dtypes: Sequence[str] = tuple(DTYPES),
+    batch_size: int = 16,
+    rounds: int = 5,
+    cfg_options: Mapping[str, Any] | None = None,
+) -> Report:
+    """Time the config's slim model, once for each r in `merge`. The models take turns by batch.
+
+    With `data`, the batches are its validation split and top-1 is counted on the way. Without,
+    they are `rounds` batches of noise, and the weights may be random.
+    """
+    cfg = slim_config(load_config(config, cfg_options))
+    if Task.of(cfg) != Task.CLASSIFICATION or type_of(cfg.model.backbone) != "VisionTransformer":
+        raise UserError("This compares ViT classifiers. Time other models with `benchmark`.")
+    if min(batch_size, rounds) < 1 or not set(dtypes) <= set(DTYPES):
+        raise UserError(f"Give --batch-size and --rounds from 1, and --dtypes of {list(DTYPES)}.")
+    source = trained_weights(cfg, checkpoint, cfg_options) if data else checkpoint
+    if data and not source:
+        raise UserError("Top-1 on --data needs trained weights. Give a checkpoint.")
+    weights, device, rows = read_checkpoint(source) if source else None, select_device(), []
+    with library_scope(cfg):
+        if data and weights:
+            prepare_data(
+                cfg, data, training=False, classes=weights.classes, held_out=weights.held_out
+            )
+        model: Any = build_model(cfg).eval().to(device)
+        if weights:
+            load_weights(model, weights)
+        for name in dtypes:
+            contenders = _contenders(cfg, model, merge, DTYPES[name])
+            side = model.backbone.grid_side * model.backbone.patch_size
+            noise = torch.randn(batch_size, model.backbone.in_channels, side, side, device=device)
+            batches = _validation(cfg, model, batch_size) if data else [(noise, None)] * rounds
+            rows += _race(f"{name}, batch {batch_size}", contenders, batches, DTYPES[name])
+    return Report(describe_machine(torch.device(device)), rows, _COLUMNS)
+
+
+def _contenders(
+    cfg: Config, model: Any, merge: Sequence[int] | None, dtype: torch.dtype
+) -> dict[str, nn.Module]:
+    """Weights are cast outright, which is faster than autocast for timm too."""
+    settings = {key: value for key, value in cfg.model.backbone.items() if key != "type"}
+    merging = settings.pop("token_merging", None) or {"r": 0}
+    tensors = {name: tensor.to(dtype) for name, tensor in model.backbone.state_dict().items()}
+    head = deepcopy(model.head).to(dtype)
+    contenders = {}
+    if find_spec("timm"):
+        contenders[_PEER] = _timm_like(model).to(select_device(), dtype).eval()
+    for r in merge or sorted({0, merging["r"]}):
+        with torch.device("meta"):
+            backbone = VisionTransformer(**settings, token_merging={**merging, "r": r})
+        backbone.load_state_dict(dict(tensors), assign=True)
+        name = f"ours, {len(settings.get('removed_attention', ()))} removed, r={r}"
+        contenders[name] = nn.Sequential(backbone, head).eval()
+    return contenders
+
+
+def _timm_like(model: Any) -> nn.Module:
+    from timm.models import VisionTransformer as Peer
+
+    ours = model.backbone
+    block = next(block for block in ours.blocks if not block.is_removed)
+    return Peer(
+        img_size=ours.grid_side * ours.patch_size,
+        patch_size=ours.patch_size,
+        in_chans=ours.in_channels,
+        num_classes=model.head.num_classes,
+        embed_dim=ours.out_channels[0],
+        depth=len(ours.blocks),
+        num_heads=block.attn.heads,
+        mlp_ratio=block.mlp.fc1.out_features / block.mlp.fc1.in_features,
+        weight_init="skip",
+    )
+
+
+def _validation(cfg: Config, model: Any, batch_size: int) -> Iterator[Batch]:
+    fit_workers(cfg, "test_dataloader")
+    for loaded in Runner.build_dataloader({**cfg.test_dataloader, "batch_size": batch_size}):
+        batch = model.data_preprocessor(loaded)
+        yield batch["inputs"], torch.cat([sample.gt_label for sample in batch["data_samples"]])
+
+
+def _race(
+    case: str, contenders: Mapping[str, nn.Module], batches: Iterable[Batch], dtype: torch.dtype
+) -> list[dict[str, Any]]:
+    timings = {name: Timing([]) for name in contenders}
+    correct: Counter[str] = Counter()
+    seen = 0
+    for images, labels in batches:
+        for name, contender in contenders.items():
+            work = partial(contender, images.to(dtype))
+            if not seen:
+                work()
+            seconds, logits = _timed(work)
+            timings[name].seconds.append(seconds / len(images))
+            if labels is not None and name != _PEER:
+                correct[name] += int((logits.argmax(1) == labels).sum())
+        seen += len(images)
+    return [
+        dict(
+            timing.row(case, name),
+            images_per_second=1 / timing.median,
+            speedup=timings[_PEER].median / timing.median if _PEER in timings else None,
+            top1=100 * correct[name] / seen if name in correct else None,
+        )
+        for name, timing in timings.items()
+    ]
+
+
+def _timed(work: Callable[[], Tensor]) -> tuple[float, Tensor]:
+    results: list[Tensor] = []
+    return time_once(lambda: results.append(work())), results[0]

@@ -1,0 +1,104 @@
+"""One training step or one inference of a whole model, ready to time."""
+
+import copy
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from mmengine import Config
+from mmengine.dataset import Compose, pseudo_collate
+from mmengine.logging import MMLogger
+from mmengine.optim import OptimWrapper, build_optim_wrapper
+
+from ..engine.loops.loader import Draw
+from ..engine.loops.step import Stepper
+from ..models.build import build_model, library_scope, use_compact_outputs
+from ..ops.dispatch import autocast, select_device
+from ..tasks import Task
+from .machine import peak_bytes
+from .parts import Stopwatch
+from .workloads import WORKLOADS
+
+Shape = tuple[int, int, int]
+
+
+def watched_optimizer(model: Any, settings: Any, watch: Stopwatch) -> OptimWrapper:
+    wrapper = build_optim_wrapper(model, settings)
+    wrapper.optimizer.register_step_pre_hook(lambda *_: watch.switch("optimizer"))
+    return wrapper
+
+
+class ModelStep:
+    """A model with random weights. A `stock` one trains through mmengine's own step."""
+
+    def __init__(
+        self, cfg: Config, shape: Shape, dtype: torch.dtype | None, train: bool, stock: bool
+    ) -> None:
+        self.cfg, self.dtype, self.stock = cfg, dtype, stock
+        self.task = Task.of(cfg)
+        self.watch = Stopwatch()
+        self.model: Any = build_model(cfg).to(select_device()).train(train)
+        WORKLOADS[self.task].steady(self.model)
+        self.watch.follow(self.model)
+        with library_scope(cfg):
+            self.work = self._training(shape) if train else self._inference(shape)
+
+    @classmethod
+    def quietly(cls, make_config: Callable[[], Config], *arguments: Any) -> "ModelStep":
+        """For a process of its own, where the libraries' notices would bury the report."""
+        warnings.simplefilter("ignore")
+        MMLogger.get_instance("benchmark", log_level="ERROR")
+        return cls(make_config(), *arguments)
+
+    def time(self) -> float:
+        with library_scope(self.cfg):
+            self.watch.start("input")
+            self.work()
+            self.watch.stop()
+        return sum(self.watch.runs[-1].values())
+
+    def parts(self) -> list[dict[str, float]]:
+        return self.watch.runs
+
+    def peak(self) -> int:
+        return peak_bytes(select_device())
+
+    def _inference(self, shape: Shape) -> Callable[[], Any]:
+        """From decoded photos, through the test pipeline, to results at the photos' size."""
+        use_compact_outputs(self.model, self.task)
+        steps = self.cfg.test_dataloader.dataset.pipeline
+        pipeline = Compose([step for step in steps if "Load" not in step["type"]])
+        size = shape[1:]
+        photo = np.random.default_rng(0).integers(256, size=(*size, 3), dtype=np.uint8)
+        loaded = dict(img=photo, img_shape=size, ori_shape=size, img_id=0, img_path="")
+
+        def infer() -> Any:
+            batch = pseudo_collate([pipeline(dict(loaded)) for _ in range(shape[0])])
+            with torch.no_grad(), autocast(select_device(), self.dtype):
+                return self.model.test_step(batch)
+
+        return infer
+
+    def _training(self, shape: Shape) -> Callable[[], Any]:
+        """From a loaded batch to updated weights."""
+        settings = copy.deepcopy(self.cfg.optim_wrapper)
+        # The arithmetic is the same, and every repeat meets the same weights.
+        settings.optimizer.lr = 0.0
+        if self.stock and self.dtype:
+            settings.update(type="AmpOptimWrapper", dtype=self.dtype)
+        optimizer = watched_optimizer(self.model, settings, self.watch)
+        stepper = Stepper(self.model, optimizer, 1, self.dtype)
+        images = torch.randint(256, (shape[0], 3, *shape[1:]), dtype=torch.uint8)
+        sample = WORKLOADS[self.task].sample(shape[1:])
+
+        def train() -> Any:
+            batch = dict(inputs=list(images), data_samples=[copy.deepcopy(sample) for _ in images])
+            if self.stock:
+                return self.model.train_step(batch, optimizer)["loss"]
+            gradient = stepper.accumulate([(Draw([], 0, 0), batch)])
+            stepper.update()
+            return gradient.loss
+
+        return train

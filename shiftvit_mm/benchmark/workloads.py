@@ -1,0 +1,100 @@
+"""Equal work for models with random weights: generated photos, labels and proposals."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from mmengine.structures import InstanceData, PixelData
+from torch import Tensor, nn
+
+from ..tasks import Task
+
+Size = tuple[int, int]
+
+# A COCO photo has about this many objects, and a trained model some good proposals for each.
+_OBJECTS = 8
+_PROPOSALS_PER_OBJECT = 8
+
+
+@dataclass(frozen=True)
+class Workload:
+    """`sample` labels one training image. `steady` edits a model so that its work is fixed."""
+
+    sample: Callable[[Size], Any]
+    steady: Callable[[Any], None] = lambda model: None
+
+
+def _boxes(count: int, size: Size, generator: torch.Generator) -> Tensor:
+    """Scales from 3% to 60% of the short side, log-uniform, and shapes from 1:2 to 2:1."""
+    draws = torch.rand(count, 4, generator=generator)
+    stretch = 2 ** (draws[:, :1] - 0.5)
+    extents = min(size) * 0.03 * 20 ** draws[:, 1:2] * torch.cat([stretch, 1 / stretch], dim=1)
+    corners = draws[:, 2:] * (torch.tensor(size[::-1]) - extents)
+    return torch.cat([corners, corners + extents], dim=1)
+
+
+def _objects(size: Size) -> Tensor:
+    return _boxes(_OBJECTS, size, torch.Generator().manual_seed(0))
+
+
+def _proposals(count: int, size: Size) -> Tensor:
+    generator = torch.Generator().manual_seed(1)
+    near = _objects(size).repeat(_PROPOSALS_PER_OBJECT, 1)
+    extents = (near[:, 2:] - near[:, :2]).repeat(1, 2)
+    near += 0.03 * extents * torch.randn(near.shape, generator=generator)
+    return torch.cat([near, _boxes(count, size, generator)])[:count]
+
+
+def _detection_sample(size: Size) -> Any:
+    from mmdet.structures import DetDataSample
+    from mmdet.structures.mask import BitmapMasks
+
+    boxes = _objects(size)
+    masks = np.zeros((_OBJECTS, *size), np.uint8)
+    for mask, (left, top, right, bottom) in zip(masks, boxes.long().tolist(), strict=True):
+        mask[top:bottom, left:right] = np.tri(bottom - top, right - left)
+    labels = torch.arange(_OBJECTS)
+    truth = InstanceData(bboxes=boxes, labels=labels, masks=BitmapMasks(masks, *size))
+    return DetDataSample(metainfo=dict(img_shape=size), gt_instances=truth)
+
+
+def _steady_detector(model: Any) -> None:
+    """The RPN does all its work, then fixed boxes replace its own. Each is detected as it is."""
+    propose = model.rpn_head.predict_by_feat
+
+    def propose_fixed(*outputs: Any, batch_img_metas: list[dict], **options: Any) -> list[Any]:
+        found = propose(*outputs, batch_img_metas=batch_img_metas, **options)
+        count = (options.get("cfg") or model.rpn_head.test_cfg).max_per_img
+        return [
+            InstanceData(bboxes=_proposals(count, meta["img_shape"]).to(own.bboxes.device))
+            for own, meta in zip(found, batch_img_metas, strict=True)
+        ]
+
+    model.rpn_head.predict_by_feat = propose_fixed
+    for head in model.roi_head.modules():
+        if hasattr(head, "fc_cls"):
+            for tensor in (*head.fc_cls.parameters(), *head.fc_reg.parameters()):
+                nn.init.zeros_(tensor)
+            nn.init.constant_(head.fc_cls.bias[:1], 5)
+
+
+def _segmentation_sample(size: Size) -> Any:
+    from mmseg.structures import SegDataSample
+
+    labels = torch.randint(2, (1, *size), generator=torch.Generator().manual_seed(0))
+    return SegDataSample(gt_sem_seg=PixelData(data=labels))
+
+
+def _classification_sample(size: Size) -> Any:
+    from mmpretrain.structures import DataSample
+
+    return DataSample(num_classes=1000).set_gt_label(0)
+
+
+WORKLOADS = {
+    Task.DETECTION: Workload(_detection_sample, _steady_detector),
+    Task.SEGMENTATION: Workload(_segmentation_sample),
+    Task.CLASSIFICATION: Workload(_classification_sample),
+}

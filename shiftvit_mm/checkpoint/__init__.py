@@ -1,0 +1,1 @@
+"""The stored format, downloads, and loading weights into a model."""

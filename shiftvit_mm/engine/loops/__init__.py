@@ -1,0 +1,1 @@
+"""The training and validation loops, and their parts: the loader and the step."""

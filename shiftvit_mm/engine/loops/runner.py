@@ -1,0 +1,79 @@
+"""mmengine's runner with a quiet console, one log file, and loops that we hand it."""
+
+import gc
+import logging
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from mmengine import Config
+from mmengine.dist import barrier, get_rank
+from mmengine.logging import MMLogger
+from mmengine.runner import BaseLoop, Runner
+from torch import nn
+
+from ...utils.console import keep_off_console
+
+# Our loops do these hooks' work, per optimizer step.
+_REPLACED_HOOKS = ("runtime_info", "timer", "sampler_seed", "logger", "checkpoint")
+
+
+class QuietRunner(Runner):
+    def __init__(self, cfg: Config, model: nn.Module, work_dir: Path, log_name: str) -> None:
+        self._log_file = work_dir / log_name
+        visualizer = dict(cfg.get("visualizer") or {"type": "Visualizer"})
+        visualizer.pop("name", None)
+        # history.json stands in for the local backend; TensorBoard and the like still work.
+        backends = visualizer.get("vis_backends") or []
+        visualizer["vis_backends"] = [b for b in backends if b["type"] != "LocalVisBackend"] or None
+        super().__init__(
+            model,
+            str(work_dir),
+            default_hooks={**cfg.get("default_hooks", {}), **dict.fromkeys(_REPLACED_HOOKS)},
+            custom_hooks=cfg.get("custom_hooks"),
+            resume=bool(cfg.get("resume")),
+            launcher=cfg.get("launcher", "none"),
+            env_cfg=cfg.get("env_cfg", {}),
+            log_level=cfg.get("log_level", "INFO"),
+            visualizer=visualizer,
+            default_scope=None,
+            randomness={"seed": 0, **cfg.get("randomness", {})},
+            experiment_name=uuid.uuid4().hex[:8],
+            # The log gets the config too, and formatting it would take longer than all the rest.
+            cfg=Config(cfg.to_dict(), cfg.text, cfg.filename, format_python_code=False),
+        )
+        barrier()  # Every process has made this folder by now.
+        with suppress(OSError):  # It stays if a backend wrote there.
+            Path(self.log_dir).rmdir()
+
+    def build_logger(
+        self, log_level: Any = "INFO", log_file: Any = None, **kwargs: Any
+    ) -> MMLogger:
+        name = self._log_file.name if get_rank() == 0 else f"rank{get_rank()}.log"
+        logger = super().build_logger(log_level, str(self._log_file.with_name(name)), **kwargs)
+        keep_off_console(logger)
+        return logger
+
+    def attach(self, train_loop: BaseLoop | None, val_loop: BaseLoop) -> None:
+        self._train_loop, self._val_loop = train_loop, val_loop
+
+    def dump_config(self) -> None:
+        """Leave it to `train`: a test must not replace a run's config."""
+
+    @contextmanager
+    def opened(self) -> Iterator["QuietRunner"]:
+        try:
+            yield self
+        finally:
+            self.visualizer.close()
+            for handler in list(self.logger.handlers):
+                if isinstance(handler, logging.FileHandler):
+                    self.logger.removeHandler(handler)
+                    handler.close()
+
+
+def free_finished_runs() -> None:
+    """A runner is a reference cycle, so a sweep would hold several models until a collection."""
+    gc.collect()

@@ -1,0 +1,175 @@
+"""The training loop. `runner.iter` counts optimizer steps."""
+
+import math
+import time
+from collections.abc import Iterator
+from contextlib import closing
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from mmengine.dist import all_gather_object, is_main_process
+from mmengine.hooks import Hook
+from mmengine.runner import BaseLoop, Runner
+from torch.utils.data import DataLoader
+
+from ...errors import UserError, listed
+from ...utils.console import progress_bar, say
+from ...utils.files import write_json
+from ..resolve.plan import Plan
+from ..work_dir.history import format_scores, headline
+from ..work_dir.train_state import RunState
+from .loader import stream
+from .step import Gradient, mean_over_processes
+from .stop_signals import StopRequest
+
+_NON_FINITE_PATIENCE = 10
+_LONGEST_LOG_INTERVAL = 50
+_NAMED_FILES = 4
+
+
+class StepLoop(BaseLoop):
+    """Trains to `plan.steps`, saving and validating on the way. `run` returns the last scores."""
+
+    def __init__(self, runner: Runner, dataloader: DataLoader[Any], plan: Plan) -> None:
+        super().__init__(runner, dataloader)
+        self.plan = plan
+        self.iter = 0
+        self.max_iters = plan.steps
+        self.max_epochs = math.ceil(plan.steps / plan.steps_per_epoch)
+        self.stop_training = False  # Set by mmengine's EarlyStoppingHook.
+        self._stop = StopRequest()
+        self._skipped_in_a_row = 0
+        self._first_bad_batch = ""
+        self._log_interval = min(_LONGEST_LOG_INTERVAL, math.ceil(plan.steps / 50))
+
+    @property
+    def epoch(self) -> int:
+        return self.iter // self.plan.steps_per_epoch
+
+    def run(self, state: RunState) -> dict[str, float]:
+        self._state = state
+        self._scores: dict[str, float] = {}
+        self.runner.call_hook("before_train")
+        try:
+            with self._stop.listening():
+                self._train()
+        except KeyboardInterrupt:
+            raise KeyboardInterrupt(f"Stopped. {state.how_to_resume()}") from None
+        self.runner.call_hook("after_train")
+        return self._scores
+
+    def _train(self) -> None:
+        if self.plan.validates_at(self.iter):
+            self._validate()  # Checkpoints are saved before their validation.
+        else:
+            self.runner.val_loop.rehearse()
+        with progress_bar(
+            total=self.max_iters, initial=self.iter, desc="train", unit="step"
+        ) as bar:
+            while self.iter < self.max_iters and not self.stop_training:
+                self._run_epochs(bar)
+
+    def _run_epochs(self, bar: Any) -> None:
+        """Train until the end, or until a hook may have changed the dataset under the workers."""
+        epoch_hooks = any(_acts_per_epoch(hook) for hook in self.runner.hooks)
+        self.runner.call_hook("before_train_epoch")
+        self.runner.model.train()
+        with closing(stream(self.dataloader, self.iter)) as batches:
+            while self.iter < self.max_iters and not self.stop_training:
+                self._run_step(batches, bar)
+                if epoch_hooks and self.iter % self.plan.steps_per_epoch == 0:
+                    break
+        self.runner.call_hook("after_train_epoch")
+
+    def _run_step(self, batches: Iterator[Any], bar: Any) -> None:
+        runner, state = self.runner, self._state
+        runner.message_hub.update_info_dict(
+            dict(iter=self.iter, epoch=self.epoch, max_iters=self.max_iters)
+        )
+        runner.call_hook("before_train_iter", batch_idx=self.iter, data_batch=None)
+        started, lr = time.perf_counter(), state.learning_rate()
+        gradient = state.stepper.accumulate(self._timed(islice(batches, self.plan.accumulation)))
+        loss, norm, stop, timer = mean_over_processes(
+            gradient.loss, gradient.norm, self._stop.made, state.timer_is_due()
+        )
+        if math.isfinite(loss + norm):
+            state.stepper.update()
+            self._skipped_in_a_row = 0
+            state.history.note({**gradient.terms, "loss": loss, "grad_norm": norm})
+        else:
+            state.stepper.discard()
+            self._count_skip(gradient, math.isfinite(loss))
+        state.history.note({"time": time.perf_counter() - started, "data_time": self._waited})
+        runner.call_hook(
+            "after_train_iter", batch_idx=self.iter, data_batch=None, outputs=gradient.terms
+        )
+        self.iter += 1
+        bar.update()
+        if self.iter % self._log_interval == 0 or self.iter == self.max_iters:
+            self._log(lr, bar)
+
+        validates = self.plan.validates_at(self.iter)
+        is_due = validates or stop or timer or self.iter % self.plan.save_interval == 0
+        # Weights that have just given a non-finite loss must not push out a good checkpoint.
+        trusted = math.isfinite(loss) or self.iter == self.max_iters
+        if is_due and trusted:
+            state.save(self.iter)
+        if stop:
+            raise KeyboardInterrupt
+        if validates and trusted:
+            self._validate()
+            runner.model.train()
+
+    def _timed(self, batches: Iterator[Any]) -> Iterator[Any]:
+        self._waited = 0.0
+        asked = time.perf_counter()
+        for batch in batches:
+            self._waited += time.perf_counter() - asked
+            yield batch
+            asked = time.perf_counter()
+
+    def _log(self, lr: float, bar: Any) -> None:
+        row = self._state.history.close_interval(self.iter, lr)
+        values = {name: value for name, value in row.items() if name != "step"}
+        self.runner.logger.info(f"step {self.iter}/{self.max_iters}: {format_scores(values)}")
+        self.runner.visualizer.add_scalars(values, step=self.iter)
+        speed = self.plan.batch_size / row["time"]
+        bar.set_postfix_str(f"loss {row.get('loss', math.nan):.3f}, {speed:.3g} img/s", False)
+
+    def _count_skip(self, gradient: Gradient, loss_is_finite: bool) -> None:
+        # Every process is here. Those whose own loss is to blame name their files.
+        suspects = gradient.indices if loss_is_finite or not gradient.loss.isfinite() else []
+        indices = [index for part in all_gather_object(suspects) for index in part]
+        samples = self.dataloader.dataset.samples
+        files = [str(samples.get_data_info(index).get("img_path")) for index in indices]
+        batch = f"step {self.iter + 1} ({listed(files, _NAMED_FILES)})"
+        self._skipped_in_a_row += 1
+        if self._skipped_in_a_row == 1:
+            self._first_bad_batch = batch
+        # With float16 an overflowing gradient is routine: the loss scale adapts.
+        report = self.runner.logger.info if loss_is_finite else say
+        report(f"Skipped {batch}: its loss or gradient is not finite.")
+        ends_unwell = self.iter + 1 == self.max_iters and not loss_is_finite
+        patience = min(2, self.max_iters) if ends_unwell else _NON_FINITE_PATIENCE
+        if self._skipped_in_a_row >= patience:
+            raise UserError(
+                f"The loss or its gradient has not been finite since {self._first_bad_batch}. "
+                "Check those files' labels, lower the learning rate, or pass --no-amp. "
+                + self._state.how_to_resume()
+            )
+
+    def _validate(self) -> None:
+        with self._stop.immediate():
+            self._scores = self.runner.val_loop.run()
+        say(f"step {self.iter}: {format_scores(headline(self._scores))}")
+        self.runner.visualizer.add_scalars(self._scores, step=self.iter)
+        self._state.record_validation(self.iter, self._scores)
+        if is_main_process() and (self.iter == self.max_iters or self.stop_training):
+            write_json(Path(self.runner.work_dir, "metrics.json"), self._scores)
+
+
+def _acts_per_epoch(hook: Hook) -> bool:
+    is_scheduler = type(hook).__name__ == "ParamSchedulerHook"
+    stages = {"before_train_epoch", "after_train_epoch"}
+    return not is_scheduler and bool(stages.intersection(hook.get_triggered_stages()))

@@ -1,0 +1,78 @@
+"""Validation and testing in which no image's result depends on its neighbours."""
+
+from collections.abc import Iterator
+from itertools import groupby
+from typing import Any
+
+import torch
+from mmengine.runner import Runner, ValLoop
+from torch import Tensor
+
+from ...errors import UserError
+from ...models.build import unwrap, use_compact_outputs
+from ...ops.dispatch import autocast, select_device
+from ...tasks import Task
+from ...utils.console import passing_bar
+from ..failures import explained_failures
+
+
+class ScoreLoop(ValLoop):
+    def __init__(
+        self, runner: Runner, dataloader: Any, evaluator: Any, dtype: torch.dtype | None = None
+    ) -> None:
+        super().__init__(runner, dataloader, evaluator)
+        self.dtype = dtype
+        # The libraries' visualization hooks draw only from full-size outputs.
+        if not any(getattr(hook, "draw", False) for hook in runner.hooks):
+            use_compact_outputs(unwrap(runner.model), Task.of(runner.cfg))
+
+    def run(self) -> dict[str, float]:
+        with passing_bar(total=len(self.dataloader), desc="score") as self._bar:
+            return {name: float(value) for name, value in super().run().items()}
+
+    def run_iter(self, idx: int, data_batch: Any) -> None:
+        self.runner.call_hook("before_val_iter", batch_idx=idx, data_batch=data_batch)
+        outputs = self._process(data_batch)
+        self.runner.call_hook(
+            "after_val_iter", batch_idx=idx, data_batch=data_batch, outputs=outputs
+        )
+        self._bar.update()
+
+    def rehearse(self) -> None:
+        """Score one batch, so that a fault shows before the training and not after it."""
+        loader = self.dataloader
+        indices = next(iter(loader.batch_sampler))
+        self.runner.model.eval()
+        try:
+            with explained_failures():
+                self._process(loader.collate_fn([loader.dataset[index] for index in indices]))
+        except UserError:
+            raise
+        except Exception as error:  # Parts that do not fit fail in any of torch's ways.
+            self.runner.logger.info("The first validation batch failed.", exc_info=True)
+            raise UserError(
+                f"The first validation batch failed ({type(error).__name__}: {error}). Check that "
+                "the channels of the backbone, neck and heads agree, and test_cfg. The log in "
+                f"{self.runner.work_dir} has the details."
+            ) from error
+        for metric in self.evaluator.metrics:
+            metric.results.clear()
+
+    @torch.no_grad()
+    def _process(self, batch: Any) -> list[Any]:
+        with autocast(select_device(), self.dtype):
+            # test_step, since test-time augmentation wraps only that.
+            outputs = [o for part in _by_size(batch) for o in self.runner.model.test_step(part)]
+        self.evaluator.process(data_samples=outputs, data_batch=batch)
+        return outputs
+
+
+def _by_size(batch: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    """Split a batch into runs of equal-sized images: padding would enter ShiftViT's norm."""
+    inputs = batch["inputs"]
+    if isinstance(inputs, Tensor) or not isinstance(inputs[0], Tensor):
+        yield batch  # Stacked already, or the views of one image.
+        return
+    for _, run in groupby(range(len(inputs)), key=lambda index: inputs[index].shape):
+        indices = list(run)
+        yield {key: [values[index] for index in indices] for key, values in batch.items()}

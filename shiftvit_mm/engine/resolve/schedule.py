@@ -1,0 +1,69 @@
+"""Restate mmengine's parameter schedulers in optimizer steps."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ...errors import UserError
+from ...utils.config import type_of
+
+_KNOWN = re.compile(r"(Linear|QuadraticWarmup|Constant|MultiStep|Step|CosineAnnealing|Poly)[LMP]")
+_WARMUPS = ("Linear", "QuadraticWarmup")
+_LONGEST_WARMUP_SHARE = 0.1
+
+
+def schedulers_in_steps(
+    schedulers: Mapping[str, Any] | Sequence[Mapping[str, Any]],
+    *,
+    steps: int,
+    steps_per_epoch: float,
+    steps_per_iter: float,
+    lr_scale: float,
+    shorten_warmup: bool,
+) -> list[dict[str, Any]]:
+    """Convert each scheduler, given how many steps an epoch and an iteration of it now take.
+
+    With `shorten_warmup`, a warm-up counted in iterations takes at most a tenth of the run: it
+    does not shrink with the dataset as epochs do.
+    """
+    listed = [schedulers] if isinstance(schedulers, Mapping) else schedulers
+    warmup_ends = {
+        scheduler.get("end")
+        for scheduler in listed
+        if shorten_warmup and _family(scheduler) in _WARMUPS and not scheduler.get("begin")
+    }
+
+    def to_step(point: float, by_epoch: bool) -> int:
+        if by_epoch:
+            return round(point * steps_per_epoch)
+        longest = steps * _LONGEST_WARMUP_SHARE if point in warmup_ends else float("inf")
+        return round(min(point * steps_per_iter, longest))
+
+    converted = []
+    for scheduler in listed:
+        by_epoch = scheduler.get("by_epoch", True)
+        new = {**scheduler, "by_epoch": False, "begin": 0, "end": steps}
+        new.pop("convert_to_iter_based", None)
+        for key in {"begin", "end"} & set(scheduler):
+            new[key] = to_step(scheduler[key], by_epoch)
+        for key in {"T_max", "step_size"} & set(scheduler):
+            new[key] = max(1, to_step(scheduler[key], by_epoch))
+        if "milestones" in new:
+            new["milestones"] = [max(1, to_step(point, by_epoch)) for point in new["milestones"]]
+        if new.get("eta_min") and type_of(new).endswith("LR"):
+            new["eta_min"] *= lr_scale
+        # A ramp of one step would set its first value and never leave it.
+        if new["end"] - new["begin"] >= (2 if _family(scheduler) in _WARMUPS else 1):
+            converted.append(new)
+    return converted
+
+
+def _family(scheduler: Mapping[str, Any]) -> str:
+    known = _KNOWN.match(type_of(scheduler))
+    if known is None:
+        raise UserError(
+            f"The scheduler {scheduler.get('type')} cannot be restated in optimizer steps. Use a "
+            "linear, constant, step, cosine or polynomial one, or train with the library's own "
+            "script, through `shiftvit-mm run`."
+        )
+    return known[1]

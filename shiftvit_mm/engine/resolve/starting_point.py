@@ -1,0 +1,89 @@
+"""Where a run's weights come from: the newest whole checkpoint, else the initial weights."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from mmengine import Config
+from mmengine.dist import broadcast_object_list, is_main_process
+
+from ...checkpoint.download import fetch
+from ...checkpoint.format import Checkpoint, read_checkpoint
+from ...errors import UserError
+from ...registry import MODELS
+from ...utils.config import type_of
+from ..distributed import main_process_first
+from ..work_dir.checkpoints import CheckpointStore, require_resumable
+
+_OTHER_WEIGHTS = (
+    "The run starts from these weights. Pass --pretrained with a file that you have, pretrain with "
+    "the backbone's *_imagenet.py config and pass its best.pth, or pass --pretrained none to start "
+    "from random weights."
+)
+
+
+@dataclass(frozen=True)
+class StartingPoint:
+    description: str
+    checkpoint: Checkpoint | None = None
+    resumes: bool = False
+
+
+def choose_pretrained(cfg: Config, pretrained: str | Path | None) -> None:
+    """Make `cfg` state the user's choice of initial weights."""
+    if pretrained is not None:
+        cfg.load_from = None if str(pretrained).lower() == "none" else str(pretrained)
+    if (pretrained is not None or cfg.get("load_from")) and _backbone_source(cfg):
+        cfg.model.backbone.init_cfg = None
+
+
+def find_starting_point(cfg: Config, store: CheckpointStore, resume: bool | Path) -> StartingPoint:
+    if resume and (found := _checkpoint_to_resume(store, resume)):
+        path, checkpoint = found
+        return StartingPoint(
+            f"Resuming {path} at step {checkpoint.meta['step']}.", checkpoint, True
+        )
+    preface = "Found no whole checkpoint to resume. " if resume else ""
+    source = cfg.get("load_from") or _backbone_source(cfg)
+    if not source:
+        return StartingPoint(f"{preface}Starting from random weights.")
+    description = f"{preface}Starting from {source}."
+    is_ours = type_of(cfg.model.backbone) in MODELS.module_dict
+    if not cfg.get("load_from") and not is_ours:
+        return StartingPoint(description)  # Its library knows more kinds of source than we do.
+    try:
+        with main_process_first():
+            fetch(source)
+    except UserError as error:
+        raise UserError(f"{error} {_OTHER_WEIGHTS}") from error
+    # A backbone reads its own `init_cfg`.
+    return StartingPoint(description, read_checkpoint(source) if cfg.get("load_from") else None)
+
+
+def _backbone_source(cfg: Config) -> str | None:
+    init_cfg = cfg.model.get("backbone", {}).get("init_cfg")
+    return init_cfg.get("checkpoint") if isinstance(init_cfg, dict) else None
+
+
+def _checkpoint_to_resume(
+    store: CheckpointStore, resume: bool | Path
+) -> tuple[Path, Checkpoint] | None:
+    if isinstance(resume, Path) and resume.resolve() != store.last.resolve():
+        if store.newest_first():
+            raise UserError(
+                f"Resuming {resume} would overwrite the run in {store.last.parent}. Pass another "
+                "--work-dir, or --resume alone to continue that run."
+            )
+        checkpoint = read_checkpoint(resume)
+        require_resumable(resume, checkpoint)
+        return resume, checkpoint
+    if store.last.with_name("last_checkpoint").exists():
+        raise UserError(
+            f"{store.last.parent} holds a run of the library's own train.py. Resume it with that "
+            "script, through `shiftvit-mm run`, or start from its weights with --pretrained."
+        )
+    found = store.latest_valid() if is_main_process() else None
+    choice = [found[0] if found else None]
+    broadcast_object_list(choice)
+    if found or choice[0] is None:
+        return found
+    return choice[0], read_checkpoint(choice[0])

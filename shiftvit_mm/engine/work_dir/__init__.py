@@ -1,0 +1,1 @@
+"""A run's folder: choosing it, its checkpoints, and its history."""

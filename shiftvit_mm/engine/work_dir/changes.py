@@ -1,0 +1,74 @@
+"""How a run's config and data differ from those that a checkpoint records."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from ...errors import UserError
+
+_RECIPE_PARTS = (
+    "model",
+    "train_dataloader",
+    "train_cfg",
+    "optim_wrapper",
+    "param_scheduler",
+    "auto_scale_lr",
+    "custom_hooks",
+    "randomness",
+    "mixed_precision",
+)
+# These change where or how fast a run goes, not what it computes.
+_INCIDENTAL_KEYS = {"init_cfg", "num_workers", "persistent_workers", "with_cp"}
+
+
+def require_same_stream(old: Mapping[str, Any], new: Mapping[str, Any]) -> None:
+    """Refuse to resume where a step would mean other data, given the two runs' `meta`."""
+    classes, held_out, batch = zip(
+        *(
+            (
+                list(meta["dataset_meta"].get("classes") or ()),
+                meta["dataset_meta"].get("held_out", [])[:1],
+                meta["config"]["auto_scale_lr"]["base_batch_size"],
+            )
+            for meta in (old, new)
+        ),
+        strict=True,
+    )
+    for what, (was, now) in {"classes": classes, "held-out images": held_out}.items():
+        if was != now:
+            raise UserError(
+                f"The run had other {what}, so it cannot resume on this data. Pass the same "
+                "--data, or start a new run from its weights with --pretrained."
+            )
+    if batch[0] != batch[1]:
+        raise UserError(
+            f"The run took {batch[0]} images a step. With {batch[1]}, its step would lie elsewhere "
+            f"in the data and the schedule. Resume with --batch-size {batch[0]}."
+        )
+
+
+def recipe_changes(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:
+    return differences(old, new, _RECIPE_PARTS)
+
+
+def differences(old: Mapping[str, Any], new: Mapping[str, Any], parts: Sequence[str]) -> list[str]:
+    before, after = (
+        {name: value for part in parts for name, value in _leaves(part, config.get(part))}
+        for config in (old, new)
+    )
+    return [
+        f"{name}: {before.get(name)!r:.60} -> {after.get(name)!r:.60}"
+        for name in sorted(before | after)
+        if before.get(name) != after.get(name)
+    ]
+
+
+def _leaves(name: str, value: Any) -> Iterator[tuple[str, Any]]:
+    if isinstance(value, Mapping):
+        children: Any = [item for item in value.items() if item[0] not in _INCIDENTAL_KEYS]
+    elif isinstance(value, list) and any(isinstance(item, Mapping | list) for item in value):
+        children = enumerate(value)
+    else:
+        yield name, value
+        return
+    for key, child in children:
+        yield from _leaves(f"{name}.{key}", child)

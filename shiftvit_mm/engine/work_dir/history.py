@@ -1,0 +1,82 @@
+"""A run's losses and scores over time, and their plot."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from torch import Tensor
+
+from ...utils.files import write_atomically, write_json
+
+_HEADLINE_METRICS = ("coco/bbox_mAP", "coco/segm_mAP", "mIoU", "accuracy/top1")
+
+
+def headline(metrics: Mapping[str, float]) -> dict[str, float]:
+    """The figures that the papers report, or the first one of some other evaluator."""
+    names = [name for name in _HEADLINE_METRICS if name in metrics] or list(metrics)[:1]
+    return {name: metrics[name] for name in names}
+
+
+def format_scores(metrics: Mapping[str, float]) -> str:
+    return ", ".join(f"{name} {value:.4g}" for name, value in metrics.items())
+
+
+class History:
+    """`training` has a row per logging interval, and `validation` one per validation."""
+
+    def __init__(
+        self,
+        training: list[dict[str, float]] | None = None,
+        validation: list[dict[str, float]] | None = None,
+    ) -> None:
+        self.training = training or []
+        self.validation = validation or []
+        self._pending: dict[str, list[Tensor | float]] = defaultdict(list)
+
+    def note(self, values: Mapping[str, Tensor | float]) -> None:
+        for name, value in values.items():
+            self._pending[name].append(value)
+
+    def close_interval(self, step: int, lr: float) -> dict[str, float]:
+        """Average what was noted since the last row into a new one."""
+        means = {name: float(sum(values)) / len(values) for name, values in self._pending.items()}
+        self._pending.clear()
+        self.training.append({"step": step, "lr": lr, **means})
+        return self.training[-1]
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"training": self.training, "validation": self.validation}
+
+    def write(self, work_dir: Path) -> None:
+        write_json(work_dir / "history.json", self.state_dict())
+        with write_atomically(work_dir / "curves.png") as partial:
+            self._draw()
+            self._panels[0].figure.savefig(partial, dpi=110)
+
+    @cached_property
+    def _panels(self) -> Any:
+        """One figure for the whole run: discarded ones would pile up as garbage."""
+        from matplotlib.figure import Figure
+
+        return Figure(figsize=(12, 3.6), layout="constrained").subplots(1, 3)
+
+    def _draw(self) -> None:
+        losses = dict.fromkeys(name for row in self.training for name in row if "loss" in name)
+        scores = headline({k: v for row in self.validation for k, v in row.items() if k != "step"})
+        panels = {
+            "Training loss": (self.training, list(losses), "-"),
+            "Validation": (self.validation, list(scores), "o-"),
+            "Learning rate": (self.training, ["lr"], "-"),
+        }
+        for axes, (title, (rows, names, style)) in zip(self._panels, panels.items(), strict=True):
+            axes.clear()
+            for name in names:
+                points = [(row["step"], row[name]) for row in rows if name in row]
+                axes.plot(*zip(*points, strict=True), style, label=name)
+            axes.set(title=title, xlabel="optimizer step")
+            axes.set_xlim(left=0)
+            axes.grid(alpha=0.3)
+            if names and names != ["lr"]:
+                axes.legend(fontsize=8)

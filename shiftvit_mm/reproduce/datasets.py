@@ -1,0 +1,65 @@
+"""The public datasets, and what each task is scored by."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from ..tasks import Task
+
+# The data check drops unreadable files, and a few less to train on change no figure.
+_LEAST_TRAINING_SHARE = 0.999
+
+
+@dataclass(frozen=True)
+class Metric:
+    """`name` is the metafile's, and `key` times `scale` the same figure in `metrics.json`."""
+
+    name: str
+    key: str
+    scale: float = 1
+    multi_scale: bool = False
+
+
+METRICS = {
+    Task.CLASSIFICATION: (Metric("Top 1 Accuracy", "accuracy/top1"),),
+    Task.DETECTION: (
+        Metric("box AP", "coco/bbox_mAP", 100),
+        Metric("mask AP", "coco/segm_mAP", 100),
+    ),
+    Task.SEGMENTATION: (Metric("mIoU", "mIoU"), Metric("mIoU(ms+flip)", "mIoU", multi_scale=True)),
+}
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """`standard` is the name by which the data check recognises it, if it does."""
+
+    name: str
+    title: str
+    task: Task
+    standard: str | None
+    classes: int
+    images: Mapping[str, int]
+
+    def is_whole(self, report: Mapping[str, Any]) -> bool:
+        """Whether a data check found all of this dataset, in the splits that it read."""
+        found = report["images"]
+        training = found.get("train", self.images["train"]) / self.images["train"]
+        return (
+            (self.standard is None or f"({self.standard})" in report.get("layout", ""))
+            and not report.get("held_out")
+            and len(report["classes"]) == self.classes
+            and found.get("val") == self.images["val"]
+            and _LEAST_TRAINING_SHARE <= training <= 1
+        )
+
+
+IMAGENET = Dataset(
+    "imagenet", "ImageNet-1k", Task.CLASSIFICATION, "ImageNet", 1000, dict(train=1281167, val=50000)
+)
+COCO = Dataset("coco", "COCO", Task.DETECTION, "COCO", 80, dict(train=118287, val=5000))
+ADE20K = Dataset("ade20k", "ADE20K", Task.SEGMENTATION, "ADE20K", 150, dict(train=20210, val=2000))
+CIFAR100 = Dataset(
+    "cifar100", "CIFAR-100", Task.CLASSIFICATION, None, 100, dict(train=50000, val=10000)
+)
+DATASETS = (IMAGENET, COCO, ADE20K, CIFAR100)

@@ -1,0 +1,84 @@
+"""Write a table's figures as Markdown, CSV and a plot."""
+
+import csv
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from filelock import FileLock
+
+from ..utils.files import write_atomically, write_text
+from .plot import plot
+from .request import Request
+from .results import Line, conditions, read_lines
+from .workloads import WORKLOADS
+
+_NOT_RUN = "not run"
+
+
+def write_report(request: Request) -> Path:
+    """Report every row of the table, chosen or not, and return the Markdown file."""
+    path = request.root / f"{request.table_name}.md"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(request.root / ".report.lock"):  # Each Slurm job writes it as it ends.
+        lines = read_lines(request)
+        cells = [_cells(line, request.table.has_largest_batch) for line in lines]
+        write_text(path, _page(request, lines, cells))
+        with (
+            write_atomically(path.with_suffix(".csv")) as partial,
+            partial.open("w", newline="", encoding="utf-8") as file,
+        ):
+            csv.writer(file).writerows([cells[0], *(row.values() for row in cells)])
+        with write_atomically(path.with_suffix(".png")) as partial:
+            plot(request, lines).savefig(partial, dpi=110)
+    return path
+
+
+def markdown_table(rows: Sequence[Mapping[str, str]]) -> str:
+    lines = [list(rows[0]), ["---"] * len(rows[0]), *(row.values() for row in rows)]
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
+
+
+def figure(value: float | None, style: str, missing: str = "") -> str:
+    return missing if value is None else format(value, style)
+
+
+def _cells(line: Line, has_largest_batch: bool) -> dict[str, str]:
+    cost = line.cost
+    costs = {
+        "Parameters (M)": figure(cost.parameters and cost.parameters / 1e6, ".2f", _NOT_RUN),
+        "GMACs": figure(cost.gmacs, ".4g", _NOT_RUN),
+        "Images/s": figure(cost.images_per_second, ".2f", _NOT_RUN),
+    }
+    if has_largest_batch:
+        costs["Largest batch"] = figure(cost.largest_batch, "d", _NOT_RUN)
+    return {
+        "Model": line.row.name,
+        "Metric": line.metric,
+        **costs,
+        "Published": figure(line.published, "", "not known"),
+        "Measured": figure(line.measured, ".2f", _NOT_RUN),
+        "Difference": figure(line.difference, ".2f"),
+        "Trial": figure(line.trial, ".2f"),
+        "Status": line.status,
+    }
+
+
+def _page(request: Request, lines: Sequence[Line], cells: Sequence[Mapping[str, str]]) -> str:
+    workloads = {line.row.dataset.task: WORKLOADS[line.row.dataset.task] for line in lines}
+    sizes = ", ".join(
+        "{} at {}x{}".format(task, *workload.input_size(request.quick))
+        for task, workload in workloads.items()
+    )
+    sources = dict.fromkeys(line.row.source for line in lines if line.row.source)
+    paragraphs = [
+        f"# {request.table.title}" + ": quick run with small models" * request.quick,
+        "Measured holds only scores of the full model on the whole dataset, after the whole "
+        "schedule or from a checkpoint. Any other score stands under Trial, and cannot be compared "
+        "with Published.",
+        markdown_table(cells),
+        f"GMACs are multiply-adds for one image ({sizes}). Speed: {conditions(request)}.",
+        f"![Accuracy against speed]({request.table_name}.png)",
+        "Published figures come from:",
+        "\n".join(f"- {source}" for source in sources),
+    ]
+    return "\n\n".join(paragraphs) + "\n"

@@ -1,0 +1,1 @@
+"""Plumbing that knows no model: the console, files and configs."""
