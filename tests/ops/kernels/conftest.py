@@ -10,7 +10,7 @@ from importlib.util import find_spec
 from unittest import mock
 
 import pytest
-from gpu_kernels import interpreter
+from ops.kernels import interpreter
 
 _WORKER = pytest.StashKey[ProcessPoolExecutor]()
 
