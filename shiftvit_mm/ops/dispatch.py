@@ -107,3 +107,20 @@ def image_norm(
 def is_cpu_inference(x: Tensor, *weights: Tensor) -> bool:
     """Whether work may be done a tile at a time, with nothing kept for a backward pass."""
     return _runs_on_cpu(x, weights[0]) and not needs_grad(x, *weights)
+
+
+def describe_kernels(device: torch.device, dtype: torch.dtype | None) -> str:
+    """Say in a few words what a default ShiftViT's blocks would run on.
+
+    Args:
+        device: Where the model runs.
+        dtype: The autocast type, or None for float32.
+    """
+    x = torch.empty(1, 1, 1, 96, device=device)
+    with autocast(device, dtype):
+        found = find_shift_blocks(x, x)
+    names = {
+        operators.shift_blocks: "Triton kernels",
+        shift_blocks.shift_blocks: "fused CPU blocks",
+    }
+    return names[found] if found else "plain PyTorch"
