@@ -8,18 +8,19 @@ from pathlib import Path
 
 from mmengine import Config
 
-from ..tasks import Task
 from ..utils.paths import CONFIG_ROOT
 
 
 def find_by_module() -> None:
+    """Look for a base in our configs, or in the `.mim/configs` of the module of that name."""
     stock_get_cfg_path = Config._get_cfg_path
 
     def get_cfg_path(base: str, filename: str) -> tuple[str, str | None]:
         library, _, name = base.rpartition("::")
         if library == "shiftvit_mm":
             return str(CONFIG_ROOT / name), None
-        spec = find_spec(library) if library in (task.library for task in Task) else None
+        # A dotted name would make `find_spec` import its parent.
+        spec = find_spec(library) if library.isidentifier() else None
         if spec and spec.origin:
             path = Path(spec.origin).parent / ".mim" / "configs" / name
             if path.is_file():
