@@ -1,6 +1,6 @@
 """ShiftViT and Swin backbones for OpenMMLab.
 
-Importing this package arms the compatibility remedies and registers the backbones. It imports no
+Importing this package applies the compatibility patches and registers the backbones. It imports no
 task library.
 """
 
@@ -13,7 +13,7 @@ from .version import __version__
 with gc_paused():
     from . import compat
 
-    compat.arm()
+    compat.apply_patches()
     from . import models
 
 __all__ = ["__version__", "models"]

@@ -1,4 +1,4 @@
-"""What the frozen OpenMMLab releases need on today's torch: one file per cause."""
+"""Patches that the frozen OpenMMLab releases need on today's torch: one file per cause."""
 
 from wrapt import register_post_import_hook
 
@@ -6,26 +6,27 @@ from . import (
     cpu_amp,
     cpu_distributed,
     external_bases,
-    idle_warnings,
+    library_warnings,
     mmcv_ops,
     multimodal,
     safe_globals,
     spawned_workers,
 )
 
-# Each remedy runs once its module is imported, at once if that has already happened.
-_REMEDIES = {
+# Each patch is applied once its module is imported, at once if that has already happened.
+_PATCHES = {
     "mmcv": mmcv_ops.supply_missing_extension,
     "mmengine.optim.optimizer.amp_optimizer_wrapper": cpu_amp.allow_cpu,
     "mmengine.runner": cpu_distributed.allow_cpu,
-    "mmpretrain.utils.dependency": multimodal.turn_off_beside_transformers_5,
+    "mmpretrain.utils.dependency": multimodal.disable_with_transformers_5,
     "multiprocessing.spawn": spawned_workers.import_package_first,
 }
 
 
-def arm() -> None:
+def apply_patches() -> None:
+    """Patch the libraries in memory. Importing `shiftvit_mm` calls this."""
     safe_globals.allow_checkpoint_classes()
-    idle_warnings.silence()
+    library_warnings.ignore()
     external_bases.find_by_module()
-    for module, remedy in _REMEDIES.items():
-        register_post_import_hook(remedy, module)
+    for module, patch in _PATCHES.items():
+        register_post_import_hook(patch, module)

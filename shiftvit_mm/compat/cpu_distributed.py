@@ -11,6 +11,11 @@ from .cpu_sync_batch_norm import with_cpu_sync_batch_norm
 
 
 def allow_cpu(runner_package: ModuleType) -> None:
+    """On a machine with no GPU, use gloo and wrap models without device ids.
+
+    Args:
+        runner_package: The package `mmengine.runner`.
+    """
     if get_device() != "cpu":
         return
     from mmengine.dist import utils

@@ -7,7 +7,7 @@ import torch.distributed
 from torch import Tensor, nn
 
 
-class _SumOverProcesses(torch.autograd.Function):
+class _AllReduceSum(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, values: Tensor) -> Tensor:
         total = values.clone(memory_format=torch.contiguous_format)
@@ -16,7 +16,7 @@ class _SumOverProcesses(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Tensor:
-        return _SumOverProcesses.apply(grad)
+        return _AllReduceSum.apply(grad)
 
 
 class CpuSyncBatchNorm(nn.BatchNorm2d):
@@ -28,18 +28,18 @@ class CpuSyncBatchNorm(nn.BatchNorm2d):
         values = x.to(torch.promote_types(x.dtype, torch.float32))
         axes = (0, 2, 3)
         local_count = values.new_tensor([x.numel() // self.num_features])
-        sums = _SumOverProcesses.apply(torch.cat([values.sum(axes), local_count]))
+        sums = _AllReduceSum.apply(torch.cat([values.sum(axes), local_count]))
         count = sums[-1].detach()
         mean = sums[:-1] / count
         centred = values - mean[:, None, None]
-        variance = _SumOverProcesses.apply(centred.square().sum(axes)) / count
-        self._track(mean.detach(), variance.detach() * count / (count - 1))
+        variance = _AllReduceSum.apply(centred.square().sum(axes)) / count
+        self._update_running_stats(mean.detach(), variance.detach() * count / (count - 1))
         normed = centred * torch.rsqrt(variance + self.eps)[:, None, None]
         if self.affine:
             normed = normed * self.weight[:, None, None] + self.bias[:, None, None]
         return normed.to(x.dtype)
 
-    def _track(self, mean: Tensor, variance: Tensor) -> None:
+    def _update_running_stats(self, mean: Tensor, variance: Tensor) -> None:
         if self.running_mean is None or self.running_var is None:
             return
         assert self.num_batches_tracked is not None
@@ -50,7 +50,11 @@ class CpuSyncBatchNorm(nn.BatchNorm2d):
 
 
 def with_cpu_sync_batch_norm(module: nn.Module) -> nn.Module:
-    """Replace each `SyncBatchNorm` in `module`, keeping its tensors."""
+    """Replace each `SyncBatchNorm` in `module`, keeping its tensors.
+
+    Args:
+        module: A model, which is changed in place, or a `SyncBatchNorm` itself.
+    """
     if isinstance(module, nn.SyncBatchNorm):
         norm = CpuSyncBatchNorm(module.num_features)
         vars(norm).update(vars(module))

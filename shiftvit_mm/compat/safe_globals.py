@@ -17,7 +17,8 @@ def _history_statistic(owner: object, name: str) -> Any:
 
 
 def allow_checkpoint_classes() -> None:
-    rebuilders: dict[str, Any] = {
+    """Add them to torch's allow-list."""
+    constructors: dict[str, Any] = {
         "_reconstruct": np.zeros(0).__reduce__()[0],
         "scalar": np.float64(0).__reduce__()[0],
     }
@@ -29,10 +30,10 @@ def allow_checkpoint_classes() -> None:
             # With their names, or another library's `with safe_globals(...)` would remove them.
             *((kind, f"{kind.__module__}.{kind.__qualname__}") for kind in classes),
             (_history_statistic, "builtins.getattr"),
-            # numpy 2 renamed its core package, and files of both ages are about.
+            # numpy 2 renamed its core package, and checkpoints have either name.
             *(
                 (function, f"numpy.{core}.multiarray.{name}")
-                for name, function in rebuilders.items()
+                for name, function in constructors.items()
                 for core in ("core", "_core")
             ),
         ]

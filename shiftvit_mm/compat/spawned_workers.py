@@ -1,10 +1,15 @@
-"""A spawned loader worker starts without the remedies, and unpickling its dataset needs them."""
+"""A spawned loader worker starts without the patches, and unpickling its dataset needs them."""
 
 from types import ModuleType
 from typing import Any
 
 
 def import_package_first(spawn: ModuleType) -> None:
+    """Have each spawned process import `shiftvit_mm` before it unpickles its work.
+
+    Args:
+        spawn: The module `multiprocessing.spawn`.
+    """
     stock_preparation_data = spawn.get_preparation_data
 
     def get_preparation_data(name: str) -> dict[str, Any]:

@@ -141,7 +141,7 @@ def test_a_spawned_worker_can_unpickle_a_stock_dataset(shapes, quick_config):
     assert [sample["inputs"].shape for sample in loader] == [(3, 128, 128)] * 12
 
 
-@pytest.mark.skipif(torch.cuda.is_available(), reason="the remedy is for machines with no GPU")
+@pytest.mark.skipif(torch.cuda.is_available(), reason="the patch is for machines with no GPU")
 def test_the_stock_amp_wrapper_computes_in_bfloat16_on_a_cpu():
     layer = torch.nn.Linear(2, 1, bias=False)
     wrapper = AmpOptimWrapper(optimizer=torch.optim.SGD(layer.parameters(), lr=1))
@@ -158,5 +158,5 @@ def test_the_stock_amp_wrapper_computes_in_bfloat16_on_a_cpu():
 def test_multimodal_models_are_off_only_beside_transformers_5(release, stays_on, monkeypatch):
     monkeypatch.setattr(multimodal, "version", lambda name: release)
     dependency = SimpleNamespace(WITH_MULTIMODAL=True)
-    multimodal.turn_off_beside_transformers_5(dependency)
+    multimodal.disable_with_transformers_5(dependency)
     assert dependency.WITH_MULTIMODAL is stays_on

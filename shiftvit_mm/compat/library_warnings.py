@@ -2,8 +2,8 @@
 
 import warnings
 
-# The start of each message, and the module that is blamed for it.
-_IDLE_WARNINGS = {
+# The start of each message, and the module that it is attributed to.
+_IGNORED = {
     "pkg_resources is deprecated": "",
     "``build_loss`` would be deprecated": "mmseg",
     "Default ``avg_non_ignore`` is False": "mmseg",
@@ -15,6 +15,7 @@ _IDLE_WARNINGS = {
 }
 
 
-def silence() -> None:
-    for message, module in _IDLE_WARNINGS.items():
+def ignore() -> None:
+    """Add a filter for each of these warnings."""
+    for message, module in _IGNORED.items():
         warnings.filterwarnings("ignore", message, module=module)
