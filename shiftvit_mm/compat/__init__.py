@@ -6,6 +6,7 @@ from . import (
     cpu_amp,
     cpu_distributed,
     external_bases,
+    float32_boxes,
     library_warnings,
     mmcv_ops,
     multimodal,
@@ -28,5 +29,6 @@ def apply_patches() -> None:
     safe_globals.allow_checkpoint_classes()
     library_warnings.ignore()
     external_bases.find_by_module()
+    float32_boxes.patch_built_detectors()
     for module, patch in _PATCHES.items():
         register_post_import_hook(patch, module)
