@@ -24,8 +24,7 @@ class ConvFCBBoxHead(stock.ConvFCBBoxHead):
         # In training, batch norm must see all regions at once.
         groups = (x,) if self.training else region_groups(x, self.in_channels * self.roi_feat_area)
         outputs = zip(*map(super().forward, groups), strict=True)
-        # Under autocast, scores in 16 bits would tie, and boxes would move by whole pixels.
-        return tuple(None if parts[0] is None else torch.cat(parts).float() for parts in outputs)
+        return tuple(None if parts[0] is None else torch.cat(parts) for parts in outputs)
 
 
 @MODELS.register_module()

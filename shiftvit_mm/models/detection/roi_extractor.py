@@ -18,15 +18,14 @@ class SingleRoIExtractor(stock.SingleRoIExtractor):
     def forward(
         self, feats: Sequence[Tensor], rois: Tensor, roi_scale_factor: float | None = None
     ) -> Tensor:
-        # Pooling is in float32 under autocast too: mmdet would round the boxes to the maps' type.
         if not self._pools_by_rows(rois) or roi_scale_factor is not None:
             # mmcv's compiled kernel ignores strides.
-            return super().forward([x.contiguous().float() for x in feats], rois, roi_scale_factor)
+            return super().forward([x.contiguous() for x in feats], rois, roi_scale_factor)
         # A diverged model's boxes must reach the loss, which reports it.
-        rois = rois.detach().float().nan_to_num(0, 0, 0)
+        rois = rois.detach().nan_to_num(0, 0, 0)
         levels = self.map_roi_levels(rois, len(feats)).clamp(0, len(feats) - 1)
         pooled = [
-            roi_align(to_nhwc(x).float(), rois[levels == i], layer.output_size, layer.spatial_scale)
+            roi_align(to_nhwc(x), rois[levels == i], layer.output_size, layer.spatial_scale)
             for i, (x, layer) in enumerate(zip(feats, self.roi_layers, strict=False))
         ]
         return to_nchw(torch.cat(pooled).index_select(0, levels.argsort(stable=True).argsort()))

@@ -36,7 +36,7 @@ class RPNHead(stock.RPNHead):
         layers = self.rpn_cls, self.rpn_reg
         weight = torch.cat([layer.weight.flatten(1) for layer in layers])
         bias = torch.cat([layer.bias for layer in layers])
-        # In float32 under autocast too, since mmdet gives the anchors the scores' type.
+        # Float32 under autocast too, for `loss`, which does not go through `forward`.
         both = linear(hidden.relu_(), weight, bias).float()
         return both.split([layer.out_channels for layer in layers], dim=-1)
 
