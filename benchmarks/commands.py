@@ -20,30 +20,29 @@ import shiftvit_mm
 from shiftvit_mm.benchmark.stock import with_stock_heads
 from shiftvit_mm.benchmark.timing import interleave, time_once
 from shiftvit_mm.data.listing import list_images
-from shiftvit_mm.data.shapes import write_shapes
-from shiftvit_mm.tasks import Task
+from shiftvit_mm.tasks import task_named
 from shiftvit_mm.utils.config import set_class_count
 from shiftvit_mm.utils.config_files import load_config
 
 # The demo's config, and the library's functions to load a model and to run it.
 STOCK = {
-    Task.DETECTION: ("mask_rcnn_shapes", "init_detector", "inference_detector"),
-    Task.SEGMENTATION: ("upernet", "init_model", "inference_model"),
-    Task.CLASSIFICATION: ("classifier", "init_model", None),
+    "detection": ("mask_rcnn_shapes", "init_detector", "inference_detector"),
+    "segmentation": ("upernet", "init_model", "inference_model"),
+    "classification": ("classifier", "init_model", None),
 }
 INFERENCERS = {
-    Task.DETECTION: "DetInferencer(config, weights)(photos, out_dir=out, no_save_pred=False)",
-    Task.SEGMENTATION: "MMSegInferencer(config, weights)(photos, out_dir=out)",
-    Task.CLASSIFICATION: "ImageClassificationInferencer(config, weights)"
+    "detection": "DetInferencer(config, weights)(photos, out_dir=out, no_save_pred=False)",
+    "segmentation": "MMSegInferencer(config, weights)(photos, out_dir=out)",
+    "classification": "ImageClassificationInferencer(config, weights)"
     "(photos, batch_size=16, show_dir=out)",
 }
 
 
 def stock_dataset(task, root, split, classes):
-    if task == Task.CLASSIFICATION:
+    if task == "classification":
         return dict(type="CustomDataset", data_prefix=f"{root}/{split}")
     common = dict(data_root=str(root), metainfo=dict(classes=classes))
-    if task == Task.DETECTION:
+    if task == "detection":
         files = dict(ann_file=f"annotations/instances_{split}.json", data_prefix=dict(img=split))
         return dict(type="CocoDataset", **files, **common)
     folders = dict(img_path=f"images/{split}", seg_map_path=f"masks/{split}")
@@ -63,9 +62,9 @@ def write_stock_config(task, root, classes, steps):
         changes = dict(dataset=dataset, num_workers=0, persistent_workers=False)
         cfg[f"{name}_dataloader"] = {**loader, **changes}
     for metric in (cfg.val_evaluator, cfg.test_evaluator):
-        if task == Task.DETECTION:
+        if task == "detection":
             metric.ann_file = f"{root}/annotations/instances_val.json"
-        if task == Task.CLASSIFICATION:
+        if task == "classification":
             metric.topk = (1,)
     cfg.train_cfg.update(max_iters=steps, val_interval=steps)
     cfg.train_dataloader.sampler = dict(type="InfiniteSampler")
@@ -93,10 +92,10 @@ def cases(run, scratch):
     """Yield a name, our timer and the library's."""
     weights, ours = run / "last.pth", shiftvit_mm.load(run / "last.pth")
     task, classes = ours.task, ours.classes.names
-    quick, library = f"quick/{STOCK[task][0]}", task.library
+    quick, library = f"quick/{STOCK[task][0]}", task_named(task).library
     for steps, images in (2, 8), (100, 500):
         root = scratch / str(images)
-        write_shapes(task, root, train=64, val=images, seed=1)
+        task_named(task).demo.write_shapes(root, train=64, val=images, seed=1)
         stock = write_stock_config(task, root, classes, steps)
         yield (
             f"test, {images} images",
@@ -104,7 +103,7 @@ def cases(run, scratch):
             command("run", f"{library}::test.py", stock, weights),
         )
         root = scratch / f"train{steps}"
-        write_shapes(task, root, train=4 * steps + 64, val=8, seed=1)
+        task_named(task).demo.write_shapes(root, train=4 * steps + 64, val=8, seed=1)
         stock = write_stock_config(task, root, classes, steps)
         yield (
             f"train, {steps} steps",
@@ -112,7 +111,7 @@ def cases(run, scratch):
             command("run", f"{library}::train.py", stock),
         )
 
-    sources = list_images(root / "images" if task == Task.SEGMENTATION else root)
+    sources = list_images(root / "images" if task == "segmentation" else root)
     for count, size in (1, (640, 480)), (50, (640, 480)), (2, (4000, 3000)):
         photos = scratch / f"{count}"
         photos.mkdir()

@@ -27,6 +27,7 @@ from mmengine.registry import DATASETS, METRICS, init_default_scope
 
 from shiftvit_mm.data import prepare_data, standards
 from shiftvit_mm.evaluation.coco_scores import encode_masks
+from shiftvit_mm.tasks import DETECTION
 from shiftvit_mm.utils.config_files import load_config
 
 WIDTH, HEIGHT = 640, 480
@@ -107,7 +108,8 @@ def scoring(root, images, encoded=False):
     for side in ("stock", "ours"):
         cfg = coco_config(root)
         if side == "ours":
-            prepare_data(cfg, None, training=False)
+            data = prepare_data(cfg, DETECTION.data, None, training=False)
+            cfg.val_evaluator = data.bind(cfg.val_evaluator)
         with timed(side, "score"):
             metrics[side] = METRICS.build(cfg.val_evaluator)
         metrics[side].dataset_meta = dict(classes=standards.classes_of("COCO"))
@@ -147,11 +149,15 @@ def start_up(root, side):
     cfg = coco_config(root)
     DATASETS.get("mmdet.CocoDataset"), METRICS.get("mmdet.CocoMetric")
     memory, start = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, cpu_seconds()
+    settings = [cfg.train_dataloader.dataset, cfg.val_dataloader.dataset, cfg.val_evaluator]
     if side == "ours":
-        prepare_data(cfg, None, training=True)
+        data = prepare_data(cfg, DETECTION.data, None, training=True)
+        settings = data.bind(
+            [cfg.train_dataloader.dataset, cfg.val_dataloader.dataset, cfg.val_evaluator]
+        )
     with contextlib.redirect_stdout(io.StringIO()):
-        built = [DATASETS.build(cfg[f"{split}_dataloader"].dataset) for split in ("train", "val")]
-        METRICS.build(cfg.val_evaluator)
+        built = [DATASETS.build(dataset) for dataset in settings[:2]]
+        METRICS.build(settings[2])
     added = (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - memory) / 1024
     return f"{cpu_seconds() - start:.1f} CPU s, {added:.0f} MiB, {len(built[0])} images"
 

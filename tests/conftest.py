@@ -4,7 +4,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import shiftvit_mm  # Must come before any task library.
-from shiftvit_mm.tasks import Task
+from shiftvit_mm.tasks import task_named
 
 settings.register_profile(
     "quick",
@@ -20,12 +20,11 @@ settings.load_profile("quick")
 @pytest.fixture(scope="session")
 def shapes(tmp_path_factory):
     """`shapes(task)` is a folder of generated data, with an odd number of validation images."""
-    from shiftvit_mm.data.shapes import write_shapes
 
     @functools.cache
     def folder(task):
         path = tmp_path_factory.mktemp("shapes")
-        write_shapes(Task(task), path, train=12, val=5)
+        task_named(task).demo.write_shapes(path, train=12, val=5)
         return path
 
     return folder
@@ -36,12 +35,7 @@ def quick_config():
     """`quick_config(task)` is the path of the smallest config for a task."""
     from shiftvit_mm.utils.paths import CONFIG_ROOT
 
-    names = {
-        Task.DETECTION: "mask_rcnn_shapes.py",
-        Task.SEGMENTATION: "upernet.py",
-        Task.CLASSIFICATION: "classifier.py",
-    }
-    return lambda task: CONFIG_ROOT / "quick" / names[Task(task)]
+    return lambda task: CONFIG_ROOT / f"{task_named(task).demo.config}.py"
 
 
 @pytest.fixture(scope="session")

@@ -10,8 +10,11 @@ from mmengine.registry import DATASETS, DefaultScope
 from PIL import Image
 from pycocotools import mask as coco_masks
 
+from shiftvit_mm.checkpoint.format import Checkpoint
 from shiftvit_mm.data import prepare_data
+from shiftvit_mm.tasks import TASKS, task_of
 
+TASK_NAMES = [task.name for task in TASKS]
 WIDTH, HEIGHT = 48, 32
 LOAD = dict(type="LoadImageFromFile")
 
@@ -136,13 +139,20 @@ def classification_config(**dataset):
 class Run:
     """A config fitted to a folder, with its loaded samples."""
 
-    def __init__(self, cfg, folder, *, training=True, **options):
+    def __init__(self, cfg, folder, *, training=True, needs_images=True, **dataset_meta):
         self.cfg = cfg
-        self.data = prepare_data(cfg, folder, training=training, **options)
+        self.data = prepare_data(
+            cfg,
+            task_of(cfg).data,
+            folder,
+            training=training,
+            checkpoint=Checkpoint({}, dict(dataset_meta=dataset_meta)),
+            needs_images=needs_images,
+        )
 
     def dataset(self, split):
         with DefaultScope.overwrite_default_scope(self.cfg.default_scope):
-            return DATASETS.build(self.cfg[f"{split}_dataloader"].dataset)
+            return DATASETS.build(self.data.bind(self.cfg[f"{split}_dataloader"].dataset))
 
     def samples(self, split):
         dataset = self.dataset(split)
@@ -153,7 +163,7 @@ class Run:
 
     def evaluator(self):
         with DefaultScope.overwrite_default_scope(self.cfg.default_scope):
-            evaluator = Evaluator(self.cfg.val_evaluator)
+            evaluator = Evaluator(self.data.bind(self.cfg.val_evaluator))
         evaluator.dataset_meta = self.dataset("val").metainfo
         return evaluator
 

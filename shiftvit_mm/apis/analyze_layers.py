@@ -18,6 +18,7 @@ from ..pruning.configs import slim_config, undiluted_config
 from ..pruning.images import TrainingImages
 from ..pruning.plots import plot_entropies, plot_spectra
 from ..pruning.selection import require_attention
+from ..tasks import task_of
 from ..utils.config_files import ConfigSource, config_name, load_config
 from ..utils.console import say
 from ..utils.files import write_json
@@ -33,15 +34,26 @@ def analyze_layers(
     work_dir: str | Path | None = None,
     cfg_options: Mapping[str, Any] | None = None,
 ) -> Path:
-    """Return the folder of the plots. The arguments are those of the `analyze_layers` command."""
+    """Plot each layer's entropy and each block's spectrum, and return the plots' folder.
+
+    Args:
+        config: That of a ViT or Swin model: a file, a bundled name or a `Config`.
+        checkpoint: The weights after the removal.
+        before: The weights before it. None takes the config's `load_from`.
+        data: Your dataset's folder. None takes the data that the config names.
+        images: The most training images to measure on.
+        work_dir: The folder for the results. None makes a new one in `work_dirs/`.
+        cfg_options: Overrides by dotted key.
+    """
     cfg = load_config(config, cfg_options)
     before = before or cfg.get("load_from")
     if not (before or checkpoint):
         raise UserError("There is nothing to analyze. Give a checkpoint.")
     require_unused(work_dir, "analysis.json")
     with library_scope(cfg):
-        say(prepare_data(cfg, data, training=True).summary)
-        sample = TrainingImages(cfg, images, seed=0)
+        prepared = prepare_data(cfg, task_of(cfg).data, data, training=True)
+        say(prepared.summary)
+        sample = TrainingImages(cfg, prepared, images, seed=0)
         cfg.model.backbone.pop("token_merging", None)
         models = {
             "before": (undiluted_config(cfg), before),

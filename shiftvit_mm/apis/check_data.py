@@ -3,24 +3,33 @@
 from pathlib import Path
 from typing import Any
 
+from ..data.formats import FORMATS
 from ..data.images import StrPath
-from ..data.prepare import source_in
-from ..data.reading import read_corpus
+from ..data.reading import find_source, read_corpus
 from ..data.report import make_report
 from ..data.sheet import draw_sheet
 from ..errors import UserError
-from ..tasks import Task
+from ..tasks import task_named
 
 
 def check_data(
-    folder: StrPath, *, task: Task | None = None, sheet: StrPath | None = None
+    folder: StrPath, *, task: str | None = None, sheet: StrPath | None = None
 ) -> dict[str, Any]:
-    """Return the report on `folder` as plain data, and draw labelled samples into `sheet`."""
+    """Return the report on a dataset, as plain data.
+
+    Args:
+        folder: The dataset's folder.
+        task: The task to read it for, where it holds data for several.
+        sheet: An image file to draw labelled samples into.
+
+    Example:
+        check_data("my_data")["classes"]
+    """
     if sheet and Path(sheet).resolve().is_relative_to(Path(folder).expanduser().resolve()):
         raise UserError(f"{sheet} would become a part of the data. Put it outside {folder}.")
     notes: list[str] = []
-    task, source = source_in(Path(folder), task, notes, val_only=False)
-    corpus = read_corpus(task, source)
+    source = find_source(Path(folder), task and task_named(task).name, notes, val_only=False)
+    spec, corpus = task_named(FORMATS[source.format].task).data, read_corpus(source)
     if sheet:
-        draw_sheet(task, corpus, Path(sheet))
-    return make_report(task, source, corpus, notes)
+        draw_sheet(spec, corpus, Path(sheet))
+    return make_report(spec, source, corpus, notes)

@@ -7,22 +7,13 @@ from pathlib import Path
 
 from mmengine import Config
 
+from ..checkpoint.writing import checkpoint_meta, write_safetensors
 from ..errors import UserError
-from ..export.classification import ClassifierGraph
-from ..export.detection import DetectorGraph
-from ..export.graph import BackboneGraph, Graph
+from ..export.graph import BackboneGraph
 from ..export.metadata import onnx_metadata
-from ..export.segmentation import SegmentorGraph
-from ..export.weights import write_weights
-from ..tasks import Task
+from ..tasks import task_of
 from ..utils.files import make_folder, write_atomically
 from .load import load
-
-_GRAPHS: dict[Task, type[Graph]] = {
-    Task.CLASSIFICATION: ClassifierGraph,
-    Task.DETECTION: DetectorGraph,
-    Task.SEGMENTATION: SegmentorGraph,
-}
 
 
 @dataclass(frozen=True)
@@ -40,18 +31,31 @@ def export(
     config: str | Path | Config | None = None,
     backbone: bool = False,
 ) -> Exported:
-    """Write `out`, an .onnx or .safetensors file. `backbone` leaves the heads out of an .onnx."""
+    """Write a checkpoint's model for use elsewhere.
+
+    Args:
+        checkpoint: What `load` takes.
+        out: An .onnx file, which is written only if it agrees with PyTorch, or a .safetensors
+            file, with what `load` needs and nothing of the run or the machine.
+        config: A trusted config, as for `load`.
+        backbone: Whether to leave the neck and heads out of an .onnx file.
+
+    Example:
+        export("best.pth", "model.onnx")
+    """
     path = Path(out).expanduser()
     _check_target(path, Path(checkpoint).expanduser(), backbone)
     predictor = load(checkpoint, "cpu", config=config)
     if path.suffix == ".safetensors":
-        with write_atomically(path) as partial:
-            write_weights(predictor, partial)
+        meta = checkpoint_meta(predictor.task, predictor.recipe, predictor.classes.to_meta())
+        write_safetensors(path, predictor.model.state_dict(), meta)
         return Exported(path)
 
     from ..export import onnx_file
 
-    graph = (BackboneGraph if backbone else _GRAPHS[predictor.task])(predictor.model).eval()
+    graph = (BackboneGraph if backbone else task_of(predictor.recipe).export_graph)(
+        predictor.model
+    ).eval()
     proto = onnx_file.trace(graph, onnx_metadata(predictor, graph))
     difference = onnx_file.verify(graph, proto)
     with write_atomically(path) as partial:

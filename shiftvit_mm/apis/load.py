@@ -8,8 +8,9 @@ from mmengine import Config
 
 from ..checkpoint.format import read_checkpoint
 from ..inference.predictor import Predictor
-from ..inference.recipe import configured_classes, stored_recipe, trusted_recipe
+from ..inference.recipe import configured_classes, stored_config, stored_recipe, trusted_recipe
 from ..ops.dispatch import select_device
+from ..tasks import task_of
 from ..utils.config import set_class_count
 from ..utils.config_files import load_config
 
@@ -20,16 +21,25 @@ def load(
     *,
     config: str | Path | Config | None = None,
 ) -> Predictor:
-    """Return a predictor for a path, URL or `hf://owner/repo`, on the GPU if there is one.
+    """Return a predictor for a checkpoint.
 
-    The checkpoint's own config must pass an allow-list. `config` replaces it, and is trusted.
+    Args:
+        checkpoint: A .pth or .safetensors file, a URL or "hf://owner/repo".
+        device: Such as "cpu" or "cuda:1". None takes the GPU if there is one.
+        config: A trusted config, in place of the checkpoint's own, which must pass an allow-list.
+
+    Example:
+        model = shiftvit_mm.load("best.pth")
+        model("photo.jpg").draw().save("found.jpg")
     """
     target = select_device(device)
     content = read_checkpoint(checkpoint)
     if config is None:
-        return Predictor(stored_recipe(content.meta), content, target, {})
+        stored = stored_config(content.meta)
+        spec = task_of(stored).inference
+        return Predictor(spec, stored_recipe(stored, spec), content, target, {})
     cfg = load_config(config)
+    spec = task_of(cfg).inference
     if classes := content.classes:
         set_class_count(cfg, len(classes))
-    recipe = trusted_recipe(cfg)
-    return Predictor(recipe, content, target, configured_classes(cfg))
+    return Predictor(spec, trusted_recipe(cfg), content, target, configured_classes(cfg))

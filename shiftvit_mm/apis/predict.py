@@ -15,7 +15,6 @@ from ..inference.feed import results_for
 from ..inference.inputs import InputFile, find_inputs
 from ..inference.overlays import OverlayWriter
 from ..inference.predictor import Predictor
-from ..inference.task_table import support_for
 from ..utils.console import progress_bar
 from ..utils.files import make_folder
 from .load import load
@@ -44,23 +43,39 @@ def predict(
     overwrite: bool = False,
     progress: bool = True,
 ) -> PredictSummary:
-    """Write results and overlays under `out`. `threshold` applies to the overlays alone."""
+    """Predict on images and videos, and write the results and overlays.
+
+    Args:
+        checkpoint: What `load` takes, or a predictor that it returned.
+        inputs: Images, videos and folders of them.
+        out: The folder to write in.
+        config: A trusted config, as for `load`.
+        device: As for `load`.
+        overlays: Whether to draw the results on the images.
+        threshold: The lowest score drawn. The results file has every object.
+        top_k: The classes that a classifier lists for each image.
+        overwrite: Whether to replace earlier results in `out`.
+        progress: Whether to show a progress bar.
+
+    Example:
+        predict("best.pth", ["photos", "street.mp4"], "predictions").results
+    """
     if not 0 <= threshold <= 1 or top_k < 1:
         raise UserError("--threshold must lie between 0 and 1, and --top-k must be at least 1.")
     predictor = (
         checkpoint if isinstance(checkpoint, Predictor) else load(checkpoint, device, config=config)
     )
-    support, folder = support_for(predictor.task), Path(out).expanduser()
-    results, drawings = folder / support.output, folder / "overlays"
+    spec, folder = predictor.spec, Path(out).expanduser()
+    results, drawings = folder / spec.output, folder / "overlays"
     named = [inputs] if isinstance(inputs, str | PathLike) else inputs
     files = find_inputs(named, skip=[results, drawings])
-    _claim([results, drawings] if overlays else [results], files, overwrite)
+    _check_outputs([results, drawings] if overlays else [results], files, overwrite)
 
     summary = PredictSummary(results, drawings if overlays else None)
     failures: dict[InputFile, str] = {}
     total = sum(file.frame_count() for file in files)
     with (
-        support.open_writer(results, top_k) as write,
+        spec.open_writer(results, top_k) as write,
         closing(OverlayWriter(drawings)) as overlay_writer,
         progress_bar(total=total, desc="predict", unit="image")
         if progress
@@ -77,7 +92,7 @@ def predict(
     return summary
 
 
-def _claim(outputs: list[Path], files: list[InputFile], overwrite: bool) -> None:
+def _check_outputs(outputs: list[Path], files: list[InputFile], overwrite: bool) -> None:
     for output in outputs:
         if output.exists() and not overwrite:
             raise UserError(f"{output} exists already. Choose another --out, or pass --overwrite.")

@@ -17,8 +17,8 @@ from ..ops.dispatch import autocast, inference_dtype, select_device
 from ..pruning.configs import diluting_config, slim_config
 from ..pruning.images import TrainingImages
 from ..pruning.plots import plot_scores
-from ..pruning.selection import MEASURES, candidates, select_at_random, select_by_entropy
-from ..tasks import Task
+from ..pruning.selection import candidates, select_at_random, select_by_entropy
+from ..tasks import task_of
 from ..utils.config_files import ConfigSource, config_name, load_config, trained_weights
 from ..utils.console import say
 from ..utils.files import write_json, write_text
@@ -48,8 +48,26 @@ def select_layers(
     work_dir: str | Path | None = None,
     cfg_options: Mapping[str, Any] | None = None,
 ) -> SelectedLayers:
-    """The arguments are those of the `select_layers` command."""
+    """Choose attention layers to remove, and write a config that dilutes them.
+
+    Args:
+        config: That of a ViT or Swin model: a file, a bundled name or a `Config`.
+        checkpoint: Its trained weights. None takes the config's `load_from`.
+        count: How many layers to choose.
+        data: Your dataset's folder. None takes the data that the config names.
+        images: The most training images on which entropies are measured.
+        method: "entropy" for the paper's greedy choice, or "random" for its baseline.
+        seed: Chooses the images, or the random layers.
+        amp: Whether to compute in 16 bits.
+        work_dir: The folder for the results. None makes a new one in `work_dirs/`.
+        cfg_options: Overrides by dotted key.
+
+    Example:
+        chosen = select_layers("attention_removal/deit_t_imagenet", count=3, data="imagenet")
+        shiftvit_mm.train(chosen.config)
+    """
     given = load_config(config, cfg_options)
+    task = task_of(given)
     source = trained_weights(given, checkpoint, cfg_options)
     if method not in METHODS:
         raise UserError(f"The method is {method!r}. Give {' or '.join(METHODS)}.")
@@ -59,10 +77,10 @@ def select_layers(
     cfg, weights = slim_config(given), read_checkpoint(source)
 
     with library_scope(cfg):
-        classes = weights.classes
-        say(prepare_data(cfg, data, training=True, classes=classes).summary)
+        prepared = prepare_data(cfg, task.data, data, training=True, checkpoint=weights)
+        say(prepared.summary)
         # No label is read, so weights that name no classes keep their own head on any data.
-        scored = slim_config(cfg if classes else given)
+        scored = slim_config(cfg if weights.classes else given)
         scored.model.backbone.pop("token_merging", None)
         model = build_model(scored)
         candidates(model, count)
@@ -70,7 +88,7 @@ def select_layers(
         if method == "random":
             selection, used = select_at_random(model, count, seed), 0
         else:
-            sample, measure = TrainingImages(cfg, images, seed), MEASURES[Task.of(cfg)]
+            sample, measure = TrainingImages(cfg, prepared, images, seed), task.entropy_features
             used = sample.count
             say(f"Scoring {count} round(s) on {used} training images.")
             model.to(select_device()).eval()

@@ -1,36 +1,38 @@
 """Train a config."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from mmengine import Config
-from mmengine.dist import all_gather_object, get_world_size, is_main_process
-from mmengine.registry import DATASETS
+from mmengine.dist import is_main_process
 
-from ..data import prepare_data
-from ..engine.distributed import process_group
-from ..engine.failures import explained_failures
+from ..engine.failures import explain_failures
 from ..engine.loops.runner import free_finished_runs
-from ..engine.resolve.plan import make_plan
-from ..engine.resolve.starting_point import choose_pretrained
-from ..engine.resolve.workers import fit_workers
+from ..engine.resolve.run import Run
+from ..engine.resolve.training import TrainFlags, resolve_training
 from ..engine.training import run_training
-from ..engine.work_dir.folders import broadcast_path, claimed, holds_a_run, numbered_folder
 from ..errors import UserError
-from ..models.build import config_errors, library_scope
-from ..utils.config_files import ConfigSource, config_name, load_config
+from ..evaluation.main_metrics import main_scores
+from ..tasks import task_of
+from ..utils.config_files import ConfigSource, load_config
 from ..utils.console import say
 from .predict import predict
 
 
 @dataclass(frozen=True)
 class RunResult:
-    """`metrics` is also in `work_dir / "metrics.json"`."""
+    """The outcome of `train` or `test`.
+
+    Args:
+        work_dir: The folder of its files.
+        metrics: Every score, as in that folder's `metrics.json`.
+        main_metrics: The few of them that the papers report.
+    """
 
     work_dir: Path
     metrics: dict[str, float]
+    main_metrics: dict[str, float]
 
 
 def train(
@@ -49,75 +51,55 @@ def train(
     seed: int | None = None,
     cfg_options: Mapping[str, Any] | None = None,
 ) -> RunResult:
-    """Train and validate. The arguments are those of the `train` command."""
+    """Train and validate, and return the final scores.
+
+    Args:
+        config: A config file, the name of a bundled one, or a `Config`, which stays unchanged.
+        data: Your dataset's folder. None takes the data that the config names.
+        work_dir: The run's folder. None makes a new one in `work_dirs/`.
+        pretrained: Initial weights of the backbone or the whole model: a file, a URL,
+            "hf://owner/repo", or "none" for random ones. None keeps the config's.
+        epochs: Passes over the data. The schedule stretches to them.
+        iters: Optimizer steps, in place of `epochs`.
+        batch_size: Images in a step, over all processes. The learning rate follows it.
+        resume: True continues from the work dir's latest valid checkpoint, and a path from that.
+        amp: Whether to use mixed precision. None does on a GPU.
+        auto_scale_lr: Scale the learning rate to the batch at hand, and do not accumulate.
+        launcher: What started the processes: "none", "pytorch", "slurm" or "mpi".
+        seed: Seeds the weights, the order of the data and its augmentation. The default is 0.
+        cfg_options: Overrides by dotted key, such as `{"model.backbone.with_cp": True}`.
+
+    Example:
+        result = shiftvit_mm.train("mask_rcnn_swin_t_coco", data="my_data", epochs=12)
+        model = shiftvit_mm.load(result.work_dir / "best.pth")
+    """
     cfg = load_config(config, cfg_options)
-    if not all(cfg.get(part) for part in ("train_dataloader", "val_dataloader", "optim_wrapper")):
-        raise UserError(
-            "To train, a config needs train_dataloader, val_dataloader and optim_wrapper."
-        )
-    if amp is not None:
-        cfg.mixed_precision = amp
-    choose_pretrained(cfg, pretrained)
-    resumed = Path(resume) if isinstance(resume, str | Path) else bool(resume or cfg.get("resume"))
-    if isinstance(resumed, Path) and not resumed.is_file():
-        raise UserError(f"There is no {resumed} to resume. --resume alone finds the newest one.")
-
-    with explained_failures(), process_group(cfg, launcher), library_scope(cfg):
-        prepared = prepare_data(cfg, data, training=True)
-        say(prepared.summary)
-        _choose_seed(cfg, seed)
-        for loader in ("train_dataloader", "val_dataloader"):
-            fit_workers(cfg, loader, cfg_options)
-        with config_errors("training data"):
-            dataset = DATASETS.build(cfg.train_dataloader.dataset)
-        if len(sizes := set(all_gather_object(len(dataset)))) > 1:
-            raise UserError(
-                f"The processes found different numbers of training images: {sorted(sizes)}. "
-                "Check that every machine can read all of the data, and start again."
-            )
-        plan = make_plan(
-            cfg,
-            len(dataset),
-            get_world_size(),
-            epochs=epochs,
-            iters=iters,
-            batch_size=batch_size,
-            auto_scale_lr=auto_scale_lr,
-        )
-        plan.write_into(cfg)
-
-        folder = _choose_work_dir(work_dir or cfg.pop("work_dir", None), cfg, resumed)
-        with claimed(folder, resume=bool(resumed)):
-            metrics = run_training(cfg, dataset, prepared.report, plan, folder, resumed)
-            free_finished_runs()
-            if is_main_process():
-                _draw_samples(cfg, folder, prepared.sample_images)
-    return RunResult(folder, metrics)
+    task = task_of(cfg)
+    flags = TrainFlags(
+        data=data,
+        work_dir=work_dir,
+        pretrained=pretrained,
+        epochs=epochs,
+        iters=iters,
+        batch_size=batch_size,
+        resume=resume,
+        amp=amp,
+        auto_scale_lr=auto_scale_lr,
+        launcher=launcher,
+        seed=seed,
+        cfg_options=cfg_options,
+    )
+    with explain_failures(), resolve_training(cfg, flags, task.data, task.training) as run:
+        metrics = run_training(run)
+        free_finished_runs()
+        if is_main_process():
+            _draw_samples(run)
+    return RunResult(run.work_dir, metrics, main_scores(metrics, task.training.metrics))
 
 
-def _draw_samples(cfg: Config, folder: Path, images: Sequence[Path]) -> None:
-    out = folder / "samples"
+def _draw_samples(run: Run) -> None:
+    images, out = run.data.sample_images, run.work_dir / "samples"
     try:
-        predict(folder / "last.pth", images, out, config=cfg, overwrite=True, progress=False)
+        predict(run.checkpoints.last, images, out, config=run.cfg, overwrite=True, progress=False)
     except UserError as error:  # The run is complete, even if `predict` cannot serve its model.
         say(f"No sample predictions were drawn: {error}")
-
-
-def _choose_seed(cfg: Config, seed: int | None) -> None:
-    randomness = dict(cfg.get("randomness") or {})
-    # An unstated seed is 0 and not a random one, which a resumed run could not repeat.
-    chosen = (randomness.get("seed") or 0) if seed is None else seed
-    if not 0 <= chosen < 2**32:
-        raise UserError(f"The seed must lie between 0 and {2**32 - 1}, not {chosen}.")
-    cfg.randomness = randomness | {"seed": chosen}
-
-
-def _choose_work_dir(given: str | Path | None, cfg: Config, resume: bool | Path) -> Path:
-    if given:
-        return Path(given)
-    # A run's own last.pth or config.py names its folder.
-    named = Path(cfg.filename or "") if resume is True else resume
-    if named and named.name in ("last.pth", "config.py") and holds_a_run(named.parent):
-        return named.parent
-    folder = numbered_folder(config_name(cfg), latest=resume is True) if is_main_process() else None
-    return broadcast_path(folder or Path())

@@ -15,14 +15,14 @@ from torch import Tensor, nn
 
 from ..checkpoint.format import read_checkpoint
 from ..checkpoint.loading import load_weights
-from ..data import prepare_data
+from ..data import PreparedData, prepare_data
 from ..engine.resolve.workers import fit_workers
 from ..errors import UserError
 from ..models import VisionTransformer
 from ..models.build import build_model, library_scope
 from ..ops.dispatch import select_device
 from ..pruning.configs import slim_config
-from ..tasks import Task
+from ..tasks import task_of
 from ..utils.config import type_of
 from ..utils.config_files import ConfigSource, load_config, trained_weights
 from .contenders import DTYPES
@@ -58,7 +58,10 @@ def benchmark_removal(
     they are `rounds` batches of noise, and the weights may be random.
     """
     cfg = slim_config(load_config(config, cfg_options))
-    if Task.of(cfg) != Task.CLASSIFICATION or type_of(cfg.model.backbone) != "VisionTransformer":
+    if (type_of(cfg.model), type_of(cfg.model.backbone)) != (
+        "ImageClassifier",
+        "VisionTransformer",
+    ):
         raise UserError("This compares ViT classifiers. Time other models with `benchmark`.")
     if min(batch_size, rounds) < 1 or not set(dtypes) <= set(DTYPES):
         raise UserError(f"Give --batch-size and --rounds from 1, and --dtypes of {list(DTYPES)}.")
@@ -67,9 +70,9 @@ def benchmark_removal(
         raise UserError("Top-1 on --data needs trained weights. Give a checkpoint.")
     weights, device, rows = read_checkpoint(source) if source else None, select_device(), []
     with library_scope(cfg):
-        if data and weights:
-            prepare_data(
-                cfg, data, training=False, classes=weights.classes, held_out=weights.held_out
+        if data:
+            prepared = prepare_data(
+                cfg, task_of(cfg).data, data, training=False, checkpoint=weights
             )
         model: Any = build_model(cfg).eval().to(device)
         if weights:
@@ -78,7 +81,9 @@ def benchmark_removal(
             contenders = _contenders(cfg, model, merge, DTYPES[name])
             side = model.backbone.grid_side * model.backbone.patch_size
             noise = torch.randn(batch_size, model.backbone.in_channels, side, side, device=device)
-            batches = _validation(cfg, model, batch_size) if data else [(noise, None)] * rounds
+            batches = (
+                _validation(cfg, prepared, model, batch_size) if data else [(noise, None)] * rounds
+            )
             rows += _race(f"{name}, batch {batch_size}", contenders, batches, DTYPES[name])
     return Report(describe_machine(torch.device(device)), rows, _COLUMNS)
 
@@ -121,9 +126,10 @@ def _timm_like(model: Any) -> nn.Module:
     )
 
 
-def _validation(cfg: Config, model: Any, batch_size: int) -> Iterator[Batch]:
+def _validation(cfg: Config, data: PreparedData, model: Any, batch_size: int) -> Iterator[Batch]:
     fit_workers(cfg, "test_dataloader")
-    for loaded in Runner.build_dataloader({**cfg.test_dataloader, "batch_size": batch_size}):
+    settings = data.bind(cfg.test_dataloader) | {"batch_size": batch_size}
+    for loaded in Runner.build_dataloader(settings):
         batch = model.data_preprocessor(loaded)
         yield batch["inputs"], torch.cat([sample.gt_label for sample in batch["data_samples"]])
 

@@ -12,14 +12,13 @@ from mmengine.dataset import Compose, pseudo_collate
 from mmengine.logging import MMLogger
 from mmengine.optim import OptimWrapper, build_optim_wrapper
 
-from ..engine.loops.loader import Draw
-from ..engine.loops.step import Stepper
+from ..engine.loops.sampler import MicroBatch
+from ..engine.loops.step import TrainStep
 from ..models.build import build_model, library_scope, use_compact_outputs
 from ..ops.dispatch import autocast, select_device
-from ..tasks import Task
+from ..tasks import task_of
 from .machine import peak_bytes
 from .parts import Stopwatch
-from .workloads import WORKLOADS
 
 Shape = tuple[int, int, int]
 
@@ -37,10 +36,10 @@ class ModelStep:
         self, cfg: Config, shape: Shape, dtype: torch.dtype | None, train: bool, stock: bool
     ) -> None:
         self.cfg, self.dtype, self.stock = cfg, dtype, stock
-        self.task = Task.of(cfg)
+        self.workload = task_of(cfg).workload
         self.watch = Stopwatch()
         self.model: Any = build_model(cfg).to(select_device()).train(train)
-        WORKLOADS[self.task].steady(self.model)
+        self.workload.fix_work(self.model)
         self.watch.follow(self.model)
         with library_scope(cfg):
             self.work = self._training(shape) if train else self._inference(shape)
@@ -67,7 +66,7 @@ class ModelStep:
 
     def _inference(self, shape: Shape) -> Callable[[], Any]:
         """From decoded photos, through the test pipeline, to results at the photos' size."""
-        use_compact_outputs(self.model, self.task)
+        use_compact_outputs(self.model)
         steps = self.cfg.test_dataloader.dataset.pipeline
         pipeline = Compose([step for step in steps if "Load" not in step["type"]])
         size = shape[1:]
@@ -89,16 +88,16 @@ class ModelStep:
         if self.stock and self.dtype:
             settings.update(type="AmpOptimWrapper", dtype=self.dtype)
         optimizer = watched_optimizer(self.model, settings, self.watch)
-        stepper = Stepper(self.model, optimizer, 1, self.dtype)
+        train_step = TrainStep(self.model, optimizer, 1, self.dtype)
         images = torch.randint(256, (shape[0], 3, *shape[1:]), dtype=torch.uint8)
-        sample = WORKLOADS[self.task].sample(shape[1:])
+        sample = self.workload.label_image(shape[1:])
 
         def train() -> Any:
             batch = dict(inputs=list(images), data_samples=[copy.deepcopy(sample) for _ in images])
             if self.stock:
                 return self.model.train_step(batch, optimizer)["loss"]
-            gradient = stepper.accumulate([(Draw([], 0, 0), batch)])
-            stepper.update()
+            gradient = train_step.accumulate([(MicroBatch([], 0, 0), batch)])
+            train_step.update()
             return gradient.loss
 
         return train

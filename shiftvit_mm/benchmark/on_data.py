@@ -14,14 +14,15 @@ from mmengine.runner import Runner
 
 from ..checkpoint.format import read_checkpoint
 from ..checkpoint.loading import load_weights
-from ..data import prepare_data
-from ..engine.loops.loader import build_loader, stream
-from ..engine.loops.step import Stepper
+from ..data import PreparedData, prepare_data
+from ..engine.loops.loader import TrainLoader
+from ..engine.loops.step import TrainStep
 from ..engine.resolve.plan import make_plan
+from ..engine.resolve.training import mixed_precision
 from ..engine.resolve.workers import fit_workers
 from ..models.build import build_model, library_scope, use_compact_outputs
 from ..ops.dispatch import select_device, training_dtype
-from ..tasks import Task
+from ..tasks import task_of
 from ..utils.config_files import ConfigSource, config_name, load_config
 from .machine import describe_machine
 from .model_steps import watched_optimizer
@@ -53,7 +54,7 @@ def benchmark_on_data(
     check_rounds(rounds, warmups)
     cfg = load_config(config, cfg_options)
     with library_scope(cfg):
-        prepare_data(cfg, data, training=True)
+        prepared = prepare_data(cfg, task_of(cfg).data, data, training=True)
         for loader in ("train_dataloader", "val_dataloader"):
             fit_workers(cfg, loader, cfg_options)
         model = build_model(cfg).to(select_device())
@@ -61,8 +62,8 @@ def benchmark_on_data(
             load_weights(model, read_checkpoint(checkpoint))
         watch = Stopwatch()
         watch.follow(model)
-        scored = _evaluate(cfg, model, watch)
-        trained = _train(cfg, model, watch, rounds, warmups)
+        scored = _evaluate(cfg, prepared, model, watch)
+        trained = _train(cfg, prepared, model, watch, rounds, warmups)
     rows = [
         _row("training", cfg.train_dataloader, watch.runs[-1], trained),
         _row("evaluation", cfg.val_dataloader, watch.runs[0], scored),
@@ -87,10 +88,10 @@ def _waited_for(batches: Iterable[Any], watch: Stopwatch) -> Iterator[Any]:
 
 
 @torch.no_grad()
-def _evaluate(cfg: Config, model: Any, watch: Stopwatch) -> int:
-    use_compact_outputs(model.eval(), Task.of(cfg))
-    loader = Runner.build_dataloader(cfg.val_dataloader)
-    evaluator = Evaluator(cfg.val_evaluator)
+def _evaluate(cfg: Config, data: PreparedData, model: Any, watch: Stopwatch) -> int:
+    use_compact_outputs(model.eval())
+    loader = Runner.build_dataloader(data.bind(cfg.val_dataloader))
+    evaluator = Evaluator(data.bind(cfg.val_evaluator))
     evaluator.dataset_meta = loader.dataset.metainfo
     for batch in _waited_for(loader, watch):
         outputs = model.test_step(batch)
@@ -102,25 +103,19 @@ def _evaluate(cfg: Config, model: Any, watch: Stopwatch) -> int:
     return len(loader.dataset)
 
 
-def _train(cfg: Config, model: Any, watch: Stopwatch, rounds: int, warmups: int) -> int:
-    dataset = DATASETS.build(cfg.train_dataloader.dataset)
+def _train(
+    cfg: Config, data: PreparedData, model: Any, watch: Stopwatch, rounds: int, warmups: int
+) -> int:
+    dataset = DATASETS.build(data.bind(cfg.train_dataloader.dataset))
     batch_size = cfg.train_dataloader.batch_size
     plan = make_plan(cfg, len(dataset), 1, iters=warmups + rounds, batch_size=batch_size)
-    loader = build_loader(dataset, cfg.train_dataloader, plan, seed=0, rank=0)
+    loader = TrainLoader(dataset, cfg.train_dataloader, plan, 0, select_device())
     cfg.optim_wrapper.type, cfg.optim_wrapper.optimizer.lr = "OptimWrapper", 0.0
     optimizer = watched_optimizer(model.train(), cfg.optim_wrapper, watch)
-    stepper = Stepper(
-        model,
-        optimizer,
-        1,
-        training_dtype(
-            select_device(),
-            cfg.get("mixed_precision", cfg.optim_wrapper.get("type") == "AmpOptimWrapper" or "gpu"),
-        ),
-    )
-    with closing(stream(loader, 0)) as batches:
+    train_step = TrainStep(model, optimizer, 1, training_dtype(loader.device, mixed_precision(cfg)))
+    with closing(loader.stream(0)) as batches:
         for count in (warmups, rounds):
             for batch in _waited_for(islice(batches, count), watch):
-                stepper.accumulate([batch])
-                stepper.update()
+                train_step.accumulate([batch])
+                train_step.update()
     return rounds * plan.micro_batch

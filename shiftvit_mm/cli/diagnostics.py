@@ -14,10 +14,10 @@ from ..compat.mmcv_ops import has_compiled_extension
 from ..errors import UserError
 from ..models import ShiftViT
 from ..ops.dispatch import autocast, find_shift_blocks, inference_dtype, select_device
-from ..tasks import Task
+from ..tasks import TASKS
 from ..version import __version__
 
-_MODULES = ("torch", "torchvision", "numpy", "cv2", "mmengine", "mmcv", *(t.library for t in Task))
+_MODULES = ("torch", "torchvision", "numpy", "cv2", "mmengine", "mmcv", *(t.library for t in TASKS))
 
 
 @dataclass(frozen=True)
@@ -53,9 +53,9 @@ def _try_import(name: str, distributions: list[str]) -> str:
             f"{' and '.join(owners)} share these files, so changing either one damages the other. "
             f"Run `pip uninstall {' '.join(owners)}`, then install only the one that you want."
         )
-    task = next((task for task in Task if task.library == name), None)
+    task = next((task for task in TASKS if task.library == name), None)
     if task and not find_spec(name):
-        return f"not installed; only {task} needs it"
+        return f"not installed; only {task.name} needs it"
     version = import_module(name).__version__
     if task:
         import_module(f"{name}.models")

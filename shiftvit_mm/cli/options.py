@@ -7,10 +7,6 @@ from pathlib import Path
 
 from mmengine import DictAction
 
-from ..tasks import Task
-
-TASKS = {task.short_name: task for task in Task}
-
 
 def add_config(parser: ArgumentParser) -> None:
     parser.add_argument("config", help="a config file, or the name of a bundled one")
@@ -39,6 +35,10 @@ def add_cfg_options(parser: ArgumentParser) -> None:
     )
 
 
+def add_task(parser: ArgumentParser, help: str, default: str | None = None) -> None:
+    parser.add_argument("--task", default=default, metavar="{det,seg,cls}", help=help)
+
+
 def add_work_dir(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--work-dir", type=Path, metavar="DIR", help="for the results (default: new, in work_dirs/)"
@@ -55,8 +55,8 @@ def add_launcher(parser: ArgumentParser) -> None:
     parser.add_argument("--local_rank", "--local-rank", help=SUPPRESS)
 
 
-def print_result(work_dir: Path, metrics: Mapping[str, float]) -> None:
-    from ..engine.work_dir.history import format_scores, headline
+def print_result(work_dir: Path, scores: Mapping[str, float]) -> None:
+    from ..evaluation.main_metrics import format_scores
 
     if os.environ.get("RANK", "0") == "0":
-        print(f"{format_scores(headline(metrics))}\nResults are in {work_dir}")
+        print(f"{format_scores(scores)}\nResults are in {work_dir}")

@@ -7,22 +7,19 @@ from typing import Any
 from mmengine import Config
 
 from ..registry import DATASETS
-from ..tasks import Task
 from ..utils.config import entries_in, path_in, type_of
 from .corpus import Corpus, Sample
 from .dataset import CorpusDataset
 from .source import Location
 
-DATASET = "ClassificationDataset"
-IMPORTS = (__name__,)
-STOCK_METRIC = "Accuracy"
-
 
 @DATASETS.register_module()
 class ClassificationDataset(CorpusDataset):
-    task = Task.CLASSIFICATION
+    """Images with one label each. It takes the arguments of `CorpusDataset`."""
 
-    def describe(self, sample: Sample) -> dict[str, Any]:
+    default_format = "class_folders"
+
+    def annotations(self, sample: Sample) -> dict[str, Any]:
         return dict(gt_label=self.labels[sample.labels[0]])
 
 
@@ -37,11 +34,11 @@ def stock_location(dataset: Mapping[str, Any]) -> Location | None:
     return Location(images, labels if dataset.get("ann_file") or Path(labels).is_file() else "")
 
 
-def can_replace(metric: Mapping[str, Any]) -> bool:
-    return True
+def replaces_metric(metric: Mapping[str, Any]) -> bool:
+    return type_of(metric) == "Accuracy"
 
 
-def fit(cfg: Config, corpus: Corpus, datasets: dict[str, dict[str, Any]]) -> list[str]:
+def fit_config(cfg: Config, corpus: Corpus, datasets: dict[str, dict[str, Any]]) -> list[str]:
     count = len(next(iter(datasets.values())).get("classes") or corpus.classes)
     evaluators = [cfg.get(f"{name}_evaluator") for name in datasets]
     for entry in entries_in([cfg.model.get("head"), evaluators]):

@@ -78,6 +78,9 @@ class Corpus:
     findings: list[Finding] = field(default_factory=list)
     held_out: list[str] = field(default_factory=list)
 
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Corpus":
+        return self  # mmengine copies the settings that hand it to a dataset or a metric.
+
     @property
     def used_labels(self) -> list[int]:
         return sorted({label for split in self.splits.values() for label in split.label_counts})

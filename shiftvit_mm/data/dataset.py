@@ -9,23 +9,31 @@ from mmengine.dataset import BaseDataset
 
 from ..errors import UserError
 from ..registry import TRANSFORMS
-from ..tasks import Task
 from ..utils.config import steps_named
 from .classes import match_labels, palette_for
-from .corpus import Sample
+from .corpus import Corpus, Sample
 from .images import decode_image
-from .reading import shared_corpus
+from .reading import read_corpus
 from .source import Source
 
 
 class CorpusDataset(BaseDataset):
-    """One split of a checked dataset. `classes` is the model's own order, if it has one.
+    """One split of a checked dataset.
 
     The pipeline's loading steps are swapped for ours here and not in the config, where the
     libraries' inferencers look for them by name.
+
+    Args:
+        source: Where the dataset lies, as `Source.to_config` writes it.
+        split: "train" or "val".
+        classes: The model's class names in its own order, if that is not the data's.
+        pipeline: The transforms.
+        corpus: The dataset, if it has been read already.
+        **options: Those of mmengine's `BaseDataset`, such as `filter_cfg` and `indices`.
     """
 
-    task: ClassVar[Task]
+    # The format of the library's own dataset class, and of a `source` that names none.
+    default_format: ClassVar[str]
 
     def __init__(
         self,
@@ -33,9 +41,11 @@ class CorpusDataset(BaseDataset):
         split: str,
         classes: Sequence[str] | None = None,
         pipeline: Sequence[Any] = (),
+        corpus: Corpus | None = None,
         **options: Any,
     ) -> None:
-        self._source, self._split, self._classes = Source.from_config(source), split, classes
+        self._source = Source.from_config(source, self.default_format)
+        self._split, self._classes, self._corpus = split, classes, corpus
         pipeline = deepcopy(pipeline)
         for step in steps_named("LoadImageFromFile", pipeline):
             if step.get("color_type", "color") == "color":
@@ -49,21 +59,22 @@ class CorpusDataset(BaseDataset):
     def swap_label_loader(self, step: dict[str, Any]) -> None:
         """Edit a `LoadAnnotations` step in place."""
 
-    def adopt(self, corpus: Any, split: str, classes: list[str]) -> dict[str, Any]:
+    def load_metainfo(self, corpus: Any, split: str, classes: list[str]) -> dict[str, Any]:
         """Keep what the task needs of the corpus, and return more metainfo."""
         return {}
 
-    def describe(self, sample: Sample) -> dict[str, Any]:
+    def annotations(self, sample: Sample) -> dict[str, Any]:
         """Return the sample's labels in the form of the task's library."""
         raise NotImplementedError
 
     def load_data_list(self) -> Any:
-        corpus = shared_corpus(self.task, self._source)
+        # Loader workers need only this split.
+        corpus, self._corpus = self._corpus or read_corpus(self._source), None
         classes = list(self._classes or corpus.classes)
         self.samples = corpus.splits[self._split]
         self.labels = match_labels(corpus, classes)
         self._metainfo.update(classes=classes, palette=palette_for(corpus, classes))
-        self._metainfo.update(self.adopt(corpus, self._split, classes))
+        self._metainfo.update(self.load_metainfo(corpus, self._split, classes))
         if corpus.held_out:
             self._metainfo["held_out"] = [corpus.held_out_digest, self._source.digest]
         return np.arange(len(self.samples))
@@ -77,7 +88,7 @@ class CorpusDataset(BaseDataset):
             height=sample.height,
             upright=sample.upright,
             sample_idx=idx % len(self.data_list),
-            **self.describe(sample),
+            **self.annotations(sample),
         )
 
     def get_cat_ids(self, idx: int) -> list[int]:
@@ -98,7 +109,11 @@ class CorpusDataset(BaseDataset):
 
 @TRANSFORMS.register_module()
 class LoadImage:
-    """Reads an image the way up that its labels lie."""
+    """Reads an image in the orientation of its labels.
+
+    Args:
+        to_float32: Whether to convert the pixels from uint8.
+    """
 
     def __init__(self, to_float32: bool = False) -> None:
         self.to_float32 = to_float32

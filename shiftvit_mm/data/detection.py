@@ -8,7 +8,6 @@ from mmengine import Config
 
 from ..errors import UserError
 from ..registry import DATASETS
-from ..tasks import Task
 from ..utils.config import entries_in, metrics_in, path_in, steps_named, type_of
 from .corpus import Sample, Split
 from .dataset import CorpusDataset
@@ -17,23 +16,22 @@ from .formats.coco_objects import coco_segmentation
 from .source import Location
 from .text import some
 
-DATASET = "DetectionDataset"
-IMPORTS = (__name__, "shiftvit_mm.data.object_masks", "shiftvit_mm.evaluation.coco_metric")
-STOCK_METRIC = "CocoMetric"
 _METRIC_OPTIONS = {"type", "_scope_", "ann_file", "metric", "classwise", "prefix"}
 
 
 @DATASETS.register_module()
 class DetectionDataset(CorpusDataset):
-    task = Task.DETECTION
+    """Images with boxes and masks. It takes the arguments of `CorpusDataset`."""
+
+    default_format = "coco"
 
     def swap_label_loader(self, step: dict[str, Any]) -> None:
         step["type"] = "shiftvit_mm.LoadObjects"
 
-    def adopt(self, corpus: CocoCorpus, split: str, classes: list[str]) -> dict[str, Any]:
+    def load_metainfo(self, corpus: CocoCorpus, split: str, classes: list[str]) -> dict[str, Any]:
         return dict(category_ids=corpus.ids_for(split, classes))
 
-    def describe(self, sample: Sample) -> dict[str, Any]:
+    def annotations(self, sample: Sample) -> dict[str, Any]:
         instances = []
         for label, (x, y, width, height), crowd, _, mask in sample.target:
             # As in mmdet, a box under a pixel wide is scored but not trained on.
@@ -65,13 +63,14 @@ def stock_location(dataset: Mapping[str, Any]) -> Location | None:
     return Location(path_in(dataset, prefix.get("img")), path_in(dataset, dataset.get("ann_file")))
 
 
-def can_replace(metric: Mapping[str, Any]) -> bool:
+def replaces_metric(metric: Mapping[str, Any]) -> bool:
     kinds = metric.get("metric", "bbox")
-    is_plain = {key for key, value in metric.items() if value} <= _METRIC_OPTIONS
+    options = {key for key, value in metric.items() if value}
+    is_plain = type_of(metric) == "CocoMetric" and options <= _METRIC_OPTIONS
     return is_plain and {*([kinds] if isinstance(kinds, str) else kinds)} <= {"bbox", "segm"}
 
 
-def fit(cfg: Config, corpus: CocoCorpus, datasets: dict[str, dict[str, Any]]) -> list[str]:
+def fit_config(cfg: Config, corpus: CocoCorpus, datasets: dict[str, dict[str, Any]]) -> list[str]:
     notes = []
     predicts_masks = _predicts_masks(cfg)
     with_masks = predicts_masks and corpus.has_masks

@@ -5,34 +5,34 @@ from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 from mmengine import Config
 from mmengine.registry import DATASETS, DefaultScope
 
 from ..errors import UserError
-from ..tasks import Task
-from ..utils.config import holder_of_dataset, metrics_in, type_of
+from ..utils.config import dataset_parent, metrics_in, type_of
 from .reading import missing_data
 from .source import Source
+from .spec import DataSpec
 from .text import clean_name, some
 
 
 def own_source(
-    cfg: Config, module: ModuleType, names: list[str], training: bool
+    cfg: Config, spec: DataSpec, names: list[str], training: bool
 ) -> tuple[Source, list[str]] | None:
     """Return the config's own data and the loaders that use it, if it means the same to us."""
-    datasets = {name: holder_of_dataset(cfg[f"{name}_dataloader"])["dataset"] for name in names}
+    datasets = {name: dataset_parent(cfg[f"{name}_dataloader"])["dataset"] for name in names}
     main = datasets["train" if training else "test"]
-    if type_of(main) == module.DATASET:
-        source = Source.from_config(main["source"])
-        ours = [name for name in names if type_of(datasets[name]) == module.DATASET]
+    if type_of(main) == spec.dataset.__name__:
+        source = Source.from_config(main["source"], spec.dataset.default_format)
+        ours = [name for name in names if type_of(datasets[name]) == type_of(main)]
         return replace(source, val_only=not training), ours
     locations = {
-        name: module.stock_location(dataset)
+        name: spec.stock_location(dataset)
         for name, dataset in datasets.items()
-        if not dataset.get("backend_args") and _scores_plainly(cfg, module, name)
+        if not dataset.get("backend_args")
+        and all(map(spec.replaces_metric, metrics_in(cfg.get(f"{name}_evaluator"))))
     }
     train, val = locations.get("train"), locations.get("val" if training else "test")
     if not val or (training and not train):
@@ -41,27 +41,22 @@ def own_source(
         train = None
     root = Path(main.get("data_root") or os.path.commonpath([val.images, (train or val).images]))
     used = [name for name in names if locations.get(name) == (train if name == "train" else val)]
-    return Source(str(root.absolute()), train, val, val_only=not training), used
-
-
-def _scores_plainly(cfg: Config, module: ModuleType, name: str) -> bool:
-    metrics = metrics_in(cfg.get(f"{name}_evaluator"))
-    return all(type_of(m) == module.STOCK_METRIC and module.can_replace(m) for m in metrics)
-
-
-def build_dataset(cfg: Config, loader: str) -> Any:
-    with DefaultScope.overwrite_default_scope(cfg.default_scope):
-        return DATASETS.build(deepcopy(cfg[f"{loader}_dataloader"]["dataset"]))
+    data_format = spec.dataset.default_format
+    return Source(data_format, str(root.absolute()), train, val, val_only=not training), used
 
 
 def build_as_configured(
-    cfg: Config, loaders: list[str], classes: Sequence[str] | None
+    cfg: Config, task: str, loaders: list[str], classes: Sequence[str] | None
 ) -> dict[str, Any]:
     """Build datasets with a class or settings of their own, and see that their classes agree."""
     try:
-        datasets = {loader: build_dataset(cfg, loader) for loader in loaders}
+        with DefaultScope.overwrite_default_scope(cfg.default_scope):
+            datasets = {
+                name: DATASETS.build(deepcopy(cfg[f"{name}_dataloader"].dataset))
+                for name in loaders
+            }
     except FileNotFoundError as error:
-        raise missing_data(Task.of(cfg), error.filename or str(error)) from error
+        raise missing_data(task, error.filename or str(error)) from error
     stated = (dataset.metainfo.get("classes") for dataset in datasets.values())
     lists = [list(map(clean_name, names)) for names in (classes, *stated) if names]
     for names in lists[1:]:

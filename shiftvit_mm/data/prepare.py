@@ -3,125 +3,132 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from copy import deepcopy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from importlib import import_module
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 from mmengine import Config
 
+from ..checkpoint.format import Checkpoint
 from ..errors import UserError
-from ..tasks import Task
 from ..utils.config import (
     add_imports,
-    holder_of_dataset,
+    dataset_parent,
+    entries_in,
     set_class_count,
 )
-from . import classification, detection, segmentation
 from .classes import check_stated, match_labels
 from .corpus import Corpus
 from .images import StrPath
 from .own_data import build_as_configured, own_source
-from .reading import expected, read_corpus, recognise
+from .reading import expected_layouts, find_source, read_corpus
 from .report import make_report, summary_lines
-from .source import UNSPLIT, Source, split_named
+from .source import Source
+from .spec import DataSpec
 from .text import clean_name, read_lines
 
-TASK_MODULES: dict[Task, ModuleType] = {
-    Task.DETECTION: detection,
-    Task.SEGMENTATION: segmentation,
-    Task.CLASSIFICATION: classification,
-}
 _SAMPLE_IMAGES = 8
 
 
 @dataclass(frozen=True)
 class PreparedData:
-    """`summary` is text for the console, and `report` the whole check as JSON-able data."""
+    """A checked dataset.
+
+    Args:
+        classes: The model's class names, by label.
+        summary: Text for the console.
+        report: The whole check, as data for JSON.
+        sample_images: A few validation images.
+        corpus: The parsed dataset. None if the config's own dataset class reads it.
+    """
 
     classes: list[str]
     summary: str
     report: dict[str, Any]
     sample_images: list[Path]
+    corpus: Corpus | None = field(default=None, compare=False)
+
+    def bind(self, settings: Any) -> Any:
+        """Copy a loader's, dataset's or evaluator's settings, to be built without reading again."""
+        bound = deepcopy(settings)
+        for entry in entries_in(bound):
+            if "source" in entry and str(entry.get("type")).startswith("shiftvit_mm."):
+                entry["corpus"] = self.corpus
+        return bound
 
 
 def prepare_data(
     cfg: Config,
+    spec: DataSpec,
     folder: StrPath | None,
     *,
     training: bool,
-    classes: Sequence[str] | None = None,
-    held_out: Sequence[str] | None = None,
+    checkpoint: Checkpoint | None = None,
     needs_images: bool = True,
 ) -> PreparedData:
-    """Check the data in `folder`, or else the config's own, and edit `cfg` to use it.
+    """Check a dataset, and edit `cfg` to use it.
 
-    `classes` and `held_out` come from the metainfo of a checkpoint under test: labels follow its
-    class order, and the images that it was trained on are not scored. Scoring a results file
-    does not need the images.
+    Args:
+        cfg: A config that is still being resolved.
+        spec: That of the config's task.
+        folder: The dataset's folder. None takes the data that the config names.
+        training: Whether to read the training split too.
+        checkpoint: Trained weights. The labels follow its class order, and the images that it
+            was trained on are not scored.
+        needs_images: False for scoring a results file, which needs only the labels.
     """
-    task = Task.of(cfg)
-    module = TASK_MODULES[task]
+    classes = checkpoint.classes if checkpoint else None
+    held_out = checkpoint.held_out if checkpoint and not training else None
     names = [name for name in ("train", "val", "test") if cfg.get(f"{name}_dataloader")]
     if (needed := "train" if training else "test") not in names:
         raise UserError(f"The config has no {needed}_dataloader. Add one.")
     notes: list[str] = []
     if folder is not None:
-        source = source_in(Path(folder), task, notes, val_only=not training)[1]
-    elif own := own_source(cfg, module, names, training):
+        source = find_source(Path(folder), spec.task, notes, val_only=not training)
+    elif own := own_source(cfg, spec, names, training):
         source, names = own
     else:
         loaders = [name for name in names if (name != "test") == training]
-        return _as_configured(cfg, build_as_configured(cfg, loaders, classes))
-    corpus = read_corpus(task, source)
+        return _as_configured(cfg, spec.task, build_as_configured(cfg, spec.task, loaders, classes))
+    corpus = read_corpus(source)
     if needs_images and not corpus.has_images:
-        raise UserError(f"{source.root} has annotations but no images. {expected(task)}")
+        raise UserError(
+            f"{source.root} has annotations but no images. {expected_layouts(spec.task)}"
+        )
     if held_out and not source.train:
-        source, corpus = _without_trained_images(task, source, corpus, held_out)
+        source, corpus = _without_trained_images(source, corpus, held_out)
     if held_out and corpus.held_out and corpus.held_out_digest not in held_out:
         notes.append(_other_held_out_part(source, held_out))
 
     for name in names:  # Loaders may share one dataset entry, which each must edit for itself.
         cfg[f"{name}_dataloader"] = deepcopy(cfg[f"{name}_dataloader"])
-    holders = {name: holder_of_dataset(cfg[f"{name}_dataloader"]) for name in names}
+    holders = {name: dataset_parent(cfg[f"{name}_dataloader"]) for name in names}
     old = [holder["dataset"] for holder in holders.values()]
     classes = _model_classes(corpus, old, classes, is_own=folder is None)
     for name, holder in holders.items():
         holder["dataset"] = dict(
-            type=f"shiftvit_mm.{module.DATASET}",
+            type=f"shiftvit_mm.{spec.dataset.__name__}",
             **_split_settings(source, name),
             **({} if classes == corpus.classes else dict(classes=classes)),
             **_kept_settings(holder["dataset"], corpus, is_own=folder is None),
         )
     datasets = {name: holder["dataset"] for name, holder in holders.items()}
-    notes += module.fit(cfg, corpus, datasets)
+    notes += spec.fit_config(cfg, corpus, datasets)
     set_class_count(cfg, len(classes))
-    add_imports(cfg, *module.IMPORTS)
-    for name in module.IMPORTS:
+    add_imports(cfg, *spec.imports)
+    for name in spec.imports:
         import_module(name)
 
-    report, val = make_report(task, source, corpus, notes), corpus.splits["val"]
+    report, val = make_report(spec, source, corpus, notes), corpus.splits["val"]
     shown = range(0, len(val), max(1, len(val) // _SAMPLE_IMAGES))[:_SAMPLE_IMAGES]
     return PreparedData(
         classes=classes,
         summary="\n".join(summary_lines(report)),
         report=report,
         sample_images=[Path(val[index].path) for index in shown],
+        corpus=corpus,
     )
-
-
-def source_in(
-    folder: Path, task: Task | None, notes: list[str], *, val_only: bool
-) -> tuple[Task, Source]:
-    task, root, splits = recognise(folder, task)
-    # A split's own folder, such as DIR/test, is all for scoring.
-    if val_only and splits.keys() == {UNSPLIT} and split_named(root.name) in ("val", "test"):
-        splits = {"val": splits[UNSPLIT]}
-    source = Source.from_splits(root, splits, val_only=val_only)
-    if "test" in splits and splits["test"] not in source.locations.values():
-        notes.append("The test split is not used, since there is a validation split.")
-    return task, source
 
 
 def _other_held_out_part(source: Source, held_out: Sequence[str]) -> str:
@@ -137,12 +144,12 @@ def _other_held_out_part(source: Source, held_out: Sequence[str]) -> str:
 
 
 def _without_trained_images(
-    task: Task, source: Source, corpus: Corpus, held_out: Sequence[str]
+    source: Source, corpus: Corpus, held_out: Sequence[str]
 ) -> tuple[Source, Corpus]:
     """Score only the held-out part of a lone validation split that the model was trained on."""
-    shared = Source(source.root, source.val, None, val_only=True)
+    shared = replace(source, train=source.val, val=None, val_only=True)
     with suppress(UserError):  # Too few images to hold any out: no model was trained here.
-        if (split := read_corpus(task, shared)).held_out_digest in held_out:
+        if (split := read_corpus(shared)).held_out_digest in held_out:
             return shared, split
     return source, corpus
 
@@ -179,8 +186,8 @@ def _model_classes(
     return classes
 
 
-def _as_configured(cfg: Config, datasets: dict[str, Any]) -> PreparedData:
-    task, last = Task.of(cfg), list(datasets.values())[-1]
+def _as_configured(cfg: Config, task: str, datasets: dict[str, Any]) -> PreparedData:
+    last = list(datasets.values())[-1]
     classes = list(last.metainfo.get("classes") or [])
     if classes:
         set_class_count(cfg, len(classes))
@@ -189,6 +196,6 @@ def _as_configured(cfg: Config, datasets: dict[str, Any]) -> PreparedData:
     return PreparedData(
         classes=classes,
         summary="Data: the config's dataset has settings of its own, and is used unchecked.",
-        report=dict(task=task.value, classes=classes, images=images),
+        report=dict(task=task, classes=classes, images=images),
         sample_images=[Path(path) for path in paths if path],
     )

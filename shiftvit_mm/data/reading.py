@@ -1,90 +1,83 @@
-"""Recognise a folder's layout, and read each dataset once."""
+"""Recognise a folder's format, and read a dataset in it."""
 
 from pathlib import Path
-from types import ModuleType
 
 from ..errors import UserError
-from ..tasks import Task
 from ..utils.gc import gc_paused
 from .corpus import Corpus
-from .formats import class_folders, coco, mask_folders
-from .source import Location, Source, subfolders
+from .formats import FORMATS, Format
+from .source import UNSPLIT, Location, Source, split_named, subfolders
 
-_FORMATS: dict[Task, ModuleType] = {
-    Task.DETECTION: coco,
-    Task.SEGMENTATION: mask_folders,
-    Task.CLASSIFICATION: class_folders,
-}
-EXPECTED_LAYOUT = {
-    Task.DETECTION: "COCO JSON: annotations/instances_{train,val}.json with the images in train/ "
-    "and val/, or a Roboflow, CVAT, Label Studio or labelme export in COCO format",
-    Task.SEGMENTATION: "images/{train,val}/a.jpg with masks/{train,val}/a.png and a classes.txt, "
-    "or the layout of ADE20K or VOC",
-    Task.CLASSIFICATION: "{train,val}/CLASS/a.jpg, or train/ and val/ with meta/{train,val}.txt",
-}
 DEMO_HINT = "To try it on generated data, run `make demo` or `shiftvit-mm demo`."
 
-_latest: dict[tuple[Task, Source], Corpus] = {}
 
-
-def recognise(folder: Path, task: Task | None) -> tuple[Task, Path, dict[str, Location]]:
-    """Return the task that a folder is laid out for, the dataset's root and its splits."""
+def find_source(folder: Path, task: str | None, notes: list[str], *, val_only: bool) -> Source:
+    """Return the dataset in `folder`, for `task` or for any. Remarks are added to `notes`."""
     root = folder.expanduser().absolute()
     if not root.is_dir():
-        raise UserError(f"There is no folder {folder}. {expected(task)}")
-    found = _find(root, task)
+        raise UserError(f"There is no folder {folder}. {expected_layouts(task)}")
+    found = _matching_formats(root, task)
     # Archives unpack into a folder of their own, as VOCdevkit/VOC2012 does.
     for _ in range(2):
         if not found and len(inner := subfolders(root)) == 1:
             root = inner[0]
-            found = _find(root, task)
+            found = _matching_formats(root, task)
     if not found:
-        raise UserError(f"No labelled images were recognised in {folder}. {expected(task)}")
-    if task and task not in found:
-        other = next(iter(found))
+        raise UserError(f"No labelled images were recognised in {folder}. {expected_layouts(task)}")
+    tasks = sorted({each.task for each in found})
+    if task and task not in tasks:
         raise UserError(
-            f"{folder} holds {other} data, but {task} data is needed. Use a {other} config, or "
-            f"other data. {expected(task)}"
+            f"{folder} holds {tasks[0]} data, but {task} data is needed. Use a {tasks[0]} config, "
+            f"or other data. {expected_layouts(task)}"
         )
+    if len(tasks) > 1:
+        choices = " or ".join(f"--task {each}" for each in tasks)
+        raise UserError(f"{folder} holds data for {' and '.join(tasks)}. Choose with {choices}.")
     if len(found) > 1:
-        choices = " or ".join(f"--task {each.short_name}" for each in found)
-        raise UserError(f"{folder} holds data for {' and '.join(found)}. Choose with {choices}.")
-    task, splits = found.popitem()
-    return task, root, splits
+        names = " and as ".join(each.name for each in found)
+        raise UserError(f"{folder} can be read as {names}. Move one set of labels away.")
+    data_format, splits = found.popitem()
+    # A split's own folder, such as DIR/test, is all for scoring.
+    if val_only and splits.keys() == {UNSPLIT} and split_named(root.name) in ("val", "test"):
+        splits = {"val": splits[UNSPLIT]}
+    source = Source.from_splits(data_format.name, root, splits, val_only=val_only)
+    if "test" in splits and splits["test"] not in source.locations.values():
+        notes.append("The test split is not used, since there is a validation split.")
+    return source
 
 
-def _find(root: Path, task: Task | None) -> dict[Task, dict[str, Location]]:
-    # Almost any folder of folders passes for class folders, so that reading comes last.
-    explicit = [each for each in _FORMATS if _FORMATS[each] is not class_folders]
-    for tasks in ([task] if task in explicit else [], explicit, list(_FORMATS)[-1:]):
-        if found := {each: splits for each in tasks if (splits := _FORMATS[each].find(root))}:
+def _matching_formats(root: Path, task: str | None) -> dict[Format, dict[str, Location]]:
+    """Try the task's own formats, then the other tasks', and the fallbacks last."""
+    for rank in (False, False), (False, True), (True, False), (True, True):
+        formats = [f for f in FORMATS.values() if (f.is_fallback, f.task != task) == rank]
+        if found := {each: splits for each in formats if (splits := each.find(root))}:
             return found
     return {}
 
 
-def expected(task: Task | None) -> str:
-    layouts = "".join(f"\n  {each}: {EXPECTED_LAYOUT[each]}" for each in ([task] if task else Task))
+def expected_layouts(task: str | None) -> str:
+    formats = [each for each in FORMATS.values() if task in (None, each.task)]
+    layouts = "".join(f"\n  {each.task}: {each.layout}" for each in formats)
     return f"Expected for{layouts}\n{DEMO_HINT}"
 
 
-def missing_data(task: Task, path: str) -> UserError:
+def missing_data(task: str, path: str) -> UserError:
     return UserError(
         f"The config's dataset is missing: there is no {path}. Put it there, or pass --data DIR. "
-        f"{expected(task)}"
+        f"{expected_layouts(task)}"
     )
 
 
-def read_corpus(task: Task, source: Source) -> Corpus:
-    """Read a dataset afresh, and keep it for the loaders and metrics that are built next."""
-    _latest.clear()
+def read_corpus(source: Source) -> Corpus:
+    """Read and check a dataset."""
+    if source.format not in FORMATS:
+        raise UserError(
+            f"There is no data format {source.format!r}. List its module in custom_imports."
+        )
+    data_format = FORMATS[source.format]
     for location in source.needed.values():
         for path in filter(None, (location.labels, location.images, location.listing)):
             if not Path(path).exists():
-                raise missing_data(task, path)
+                raise missing_data(data_format.task, path)
     with gc_paused():
-        corpus = _latest[task, source] = _FORMATS[task].read(source)
-    return corpus
-
-
-def shared_corpus(task: Task, source: Source) -> Corpus:
-    return _latest.get((task, source)) or read_corpus(task, source)
+        return data_format.read(source)

@@ -3,26 +3,24 @@
 from dataclasses import asdict
 from typing import Any
 
-from ..tasks import Task
 from .corpus import Corpus
 from .source import Source
+from .spec import DataSpec
 from .text import printable, some
 
-_COUNTED = {Task.DETECTION: "objects"}
 
-
-def make_report(task: Task, source: Source, corpus: Corpus, notes: list[str]) -> dict[str, Any]:
+def make_report(spec: DataSpec, source: Source, corpus: Corpus, notes: list[str]) -> dict[str, Any]:
     findings: dict[str, list[dict[str, Any]]] = {"repaired": [], "dropped": [], "noted": []}
     for finding in map(asdict, corpus.findings):
         findings[finding.pop("action")].append(finding)
     return {
-        "task": task.value,
+        "task": spec.task,
         "root": source.root,
         "layout": corpus.layout + (f" ({corpus.standard})" if corpus.standard else ""),
         "locations": {split: asdict(where) for split, where in source.needed.items()},
         "classes": corpus.classes,
         "images": {name: len(split) for name, split in corpus.splits.items()},
-        "counted": _COUNTED.get(task, "images"),
+        "counted": spec.counted,
         "counts": {
             name: [split.label_counts[label] for label in range(len(corpus.classes))]
             for name, split in corpus.splits.items()

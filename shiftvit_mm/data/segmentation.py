@@ -7,7 +7,6 @@ from typing import Any
 from mmengine import Config
 
 from ..registry import DATASETS, TRANSFORMS
-from ..tasks import Task
 from ..utils.config import metrics_in, path_in, type_of
 from .corpus import Sample
 from .dataset import CorpusDataset
@@ -15,28 +14,27 @@ from .formats.mask_folders import MaskCorpus
 from .formats.mask_values import IGNORED
 from .source import Location
 
-DATASET = "SegmentationDataset"
-IMPORTS = (__name__, "shiftvit_mm.evaluation.iou_metric")
-STOCK_METRIC = "IoUMetric"
 _METRIC_OPTIONS = ("iou_metrics", "beta", "nan_to_num", "output_dir", "prefix")
 
 
 @DATASETS.register_module()
 class SegmentationDataset(CorpusDataset):
-    task = Task.SEGMENTATION
+    """Images with label maps. It takes the arguments of `CorpusDataset`."""
+
+    default_format = "mask_folders"
 
     def swap_label_loader(self, step: dict[str, Any]) -> None:
         step.clear()
         step["type"] = "shiftvit_mm.LoadMask"
 
-    def adopt(self, corpus: MaskCorpus, split: str, classes: list[str]) -> dict[str, Any]:
+    def load_metainfo(self, corpus: MaskCorpus, split: str, classes: list[str]) -> dict[str, Any]:
         matched = {old: new for old, new in enumerate(self.labels) if new >= 0}
         labels = {code: matched.get(old, IGNORED) for code, old in corpus.coding.labels.items()}
         self.coding = replace(corpus.coding, labels=labels)
         self.reduce_zero_label = corpus.standard == "ADE20K"
         return {}
 
-    def describe(self, sample: Sample) -> dict[str, Any]:
+    def annotations(self, sample: Sample) -> dict[str, Any]:
         return dict(
             seg_map_path=sample.target,
             mask_coding=self.coding,
@@ -66,16 +64,17 @@ def stock_location(dataset: Mapping[str, Any]) -> Location | None:
     return Location(images, masks, listing)
 
 
-def can_replace(metric: Mapping[str, Any]) -> bool:
-    return not metric.get("format_only") and metric.get("ignore_index", IGNORED) == IGNORED
+def replaces_metric(metric: Mapping[str, Any]) -> bool:
+    scores = type_of(metric) == "IoUMetric" and not metric.get("format_only")
+    return scores and metric.get("ignore_index", IGNORED) == IGNORED
 
 
-def fit(cfg: Config, corpus: MaskCorpus, datasets: dict[str, dict[str, Any]]) -> list[str]:
+def fit_config(cfg: Config, corpus: MaskCorpus, datasets: dict[str, dict[str, Any]]) -> list[str]:
     for name in datasets.keys() - {"train"}:
         metrics = metrics_in(cfg.get(f"{name}_evaluator"))
-        stock = next((metric for metric in metrics if type_of(metric) == STOCK_METRIC), {})
+        stock = next((metric for metric in metrics if type_of(metric) == "IoUMetric"), {})
         options = {key: stock[key] for key in stock if key in _METRIC_OPTIONS}
-        cfg[f"{name}_evaluator"] = dict(type=f"shiftvit_mm.{STOCK_METRIC}", **options)
+        cfg[f"{name}_evaluator"] = dict(type="shiftvit_mm.IoUMetric", **options)
     if corpus.standard == "ADE20K":
         return ["Label 0 is unlabelled, as everywhere in ADE20K."]
     return []

@@ -1,14 +1,14 @@
-"""The demo's data: coloured shapes on noisy ground, in each task's usual layout on disk."""
+"""The demo's data: coloured shapes on noisy ground, in each task's usual layout on disk.
+
+Only an outline tells the class: the colours are random.
+"""
 
 import json
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageDraw
-
-from ..tasks import Task
 
 CLASSES = ("circle", "square", "triangle")
 _CORNERS = (32, 4, 3)
@@ -21,13 +21,6 @@ class _Shape:
     centre: np.ndarray
     radius: float
     outline: np.ndarray
-
-
-def write_shapes(task: Task, folder: Path, *, train: int, val: int, seed: int = 0) -> None:
-    """Write `train` and `val` images. Only an outline tells the class: colours are random."""
-    generator = np.random.default_rng(seed)
-    for split, count in (("train", train), ("val", val)):
-        _WRITERS[task](folder, split, count, generator)
 
 
 def _place(
@@ -65,7 +58,7 @@ def _paint(generator: np.random.Generator, shapes: list[_Shape], size: int, path
     Image.fromarray(noisy.clip(0, 255).astype(np.uint8)).save(path, quality=92)
 
 
-def _write_coco(folder: Path, split: str, count: int, generator: np.random.Generator) -> None:
+def write_coco(folder: Path, split: str, count: int, generator: np.random.Generator) -> None:
     size = 128
     images, annotations = [], []
     for image_id in range(1, count + 1):
@@ -94,7 +87,7 @@ def _write_coco(folder: Path, split: str, count: int, generator: np.random.Gener
     (folder / "annotations" / f"instances_{split}.json").write_text(json.dumps(content))
 
 
-def _write_masks(folder: Path, split: str, count: int, generator: np.random.Generator) -> None:
+def write_masks(folder: Path, split: str, count: int, generator: np.random.Generator) -> None:
     size = 180
     (folder / "masks" / split).mkdir(parents=True)
     (folder / "classes.txt").write_text("\n".join(("background", *CLASSES)) + "\n")
@@ -108,16 +101,9 @@ def _write_masks(folder: Path, split: str, count: int, generator: np.random.Gene
         mask.save(folder / "masks" / split / f"{number:04d}.png")
 
 
-def _write_classes(folder: Path, split: str, count: int, generator: np.random.Generator) -> None:
+def write_classes(folder: Path, split: str, count: int, generator: np.random.Generator) -> None:
     size = 64
     for number in range(count):
         label = number % len(CLASSES)
         shapes = _place(generator, size, [label], (0.28, 0.42))
         _paint(generator, shapes, size, folder / split / CLASSES[label] / f"{number:04d}.jpg")
-
-
-_WRITERS: dict[Task, Callable[[Path, str, int, np.random.Generator], None]] = {
-    Task.DETECTION: _write_coco,
-    Task.SEGMENTATION: _write_masks,
-    Task.CLASSIFICATION: _write_classes,
-}

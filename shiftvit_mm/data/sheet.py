@@ -1,7 +1,6 @@
 """Draw a sheet of samples with their labels, as the loader reads them."""
 
 import warnings
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -10,18 +9,18 @@ import numpy as np
 from hotcoco import mask as rle
 
 from ..errors import UserError
-from ..tasks import Task
 from .classes import palette_for
 from .corpus import Corpus, Sample
 from .formats.coco_objects import CocoObject, coco_segmentation
 from .images import decode_image
+from .spec import DataSpec
 from .text import printable
 
 _COLUMNS, _ROWS_PER_SPLIT = 4, 2
 _THUMBNAIL_SIDE = 512
 
 
-def draw_sheet(task: Task, corpus: Corpus, path: Path) -> None:
+def draw_sheet(spec: DataSpec, corpus: Corpus, path: Path) -> None:
     from matplotlib.figure import Figure
 
     colours = np.array(palette_for(corpus, corpus.classes)) / 255
@@ -36,7 +35,7 @@ def draw_sheet(task: Task, corpus: Corpus, path: Path) -> None:
             _show(axes, sample, decode_image(sample.path, upright=sample.upright)[..., ::-1])
             axes.set_title(printable(f"{name}: {Path(sample.path).name[:28]}"), parse_math=False)
             axes.set_autoscale_on(False)
-            _DRAW_LABELS[task](axes, sample, corpus, colours)
+            spec.draw_labels(axes, sample, corpus, colours)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with warnings.catch_warnings():
@@ -64,7 +63,7 @@ def _tag(axes: Any, x: float, y: float, name: str, colour: np.ndarray, size: int
     axes.text(x, y, printable(name)[:40], **style)
 
 
-def _draw_objects(axes: Any, sample: Sample, corpus: Corpus, colours: np.ndarray) -> None:
+def draw_objects(axes: Any, sample: Sample, corpus: Corpus, colours: np.ndarray) -> None:
     for found in map(CocoObject._make, sample.target):
         colour, (x, y, width, height) = colours[found.label], found.box
         axes.plot(
@@ -80,7 +79,7 @@ def _draw_objects(axes: Any, sample: Sample, corpus: Corpus, colours: np.ndarray
         _tag(axes, x, y, corpus.classes[found.label] + " (crowd)" * found.crowd, colour)
 
 
-def _draw_mask(axes: Any, sample: Sample, corpus: Any, colours: np.ndarray) -> None:
+def draw_mask(axes: Any, sample: Sample, corpus: Any, colours: np.ndarray) -> None:
     labels = _shrink(corpus.coding.read(sample.target))
     tints = np.zeros((256, 4))
     tints[: len(colours)] = np.c_[colours, np.full(len(colours), 0.5)]
@@ -94,13 +93,6 @@ def _draw_mask(axes: Any, sample: Sample, corpus: Any, colours: np.ndarray) -> N
             _tag(axes, x, y, corpus.classes[label], colours[label])
 
 
-def _draw_class(axes: Any, sample: Sample, corpus: Corpus, colours: np.ndarray) -> None:
+def draw_class(axes: Any, sample: Sample, corpus: Corpus, colours: np.ndarray) -> None:
     label = sample.labels[0]
     _tag(axes, 0.02 * sample.width, 0.02 * sample.height, corpus.classes[label], colours[label], 12)
-
-
-_DRAW_LABELS: dict[Task, Callable[[Any, Sample, Any, np.ndarray], None]] = {
-    Task.DETECTION: _draw_objects,
-    Task.SEGMENTATION: _draw_mask,
-    Task.CLASSIFICATION: _draw_class,
-}

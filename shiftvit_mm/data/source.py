@@ -34,8 +34,12 @@ class Location:
 
 @dataclass(frozen=True)
 class Source:
-    """Without `val`, a part of `train` is held out. `val_only` spares reading `train`."""
+    """A dataset in a registered `format`.
 
+    Without `val`, a part of `train` is held out. `val_only` spares reading `train`.
+    """
+
+    format: str
     root: str
     train: Location | None
     val: Location | None
@@ -59,16 +63,20 @@ class Source:
         return asdict(self)
 
     @classmethod
-    def from_config(cls, entry: Mapping[str, Any]) -> "Source":
+    def from_config(cls, entry: Mapping[str, Any], default_format: str) -> "Source":
         train, val = (Location(**entry[s]) if entry[s] else None for s in ("train", "val"))
-        return cls(entry["root"], train, val, entry["val_only"])
+        return cls(
+            entry.get("format", default_format), entry["root"], train, val, entry["val_only"]
+        )
 
     @classmethod
-    def from_splits(cls, root: Path, found: Mapping[str, Location], *, val_only: bool) -> "Source":
+    def from_splits(
+        cls, format: str, root: Path, found: Mapping[str, Location], *, val_only: bool
+    ) -> "Source":
         train, val = found.get("train") or found.get(UNSPLIT), found.get("val") or found.get("test")
         if not train and not val_only:
             train, val = val, found.get("test") if "val" in found else None
-        return cls(str(root), train, val, val_only)
+        return cls(format, str(root), train, val, val_only)
 
 
 def split_in(path: str) -> str:

@@ -24,7 +24,7 @@ _SHARED_MEMORY_FULL = (
 
 
 @contextmanager
-def explained_failures() -> Iterator[None]:
+def explain_failures() -> Iterator[None]:
     try:
         yield
     except UserError as error:

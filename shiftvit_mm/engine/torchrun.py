@@ -30,21 +30,29 @@ def launch(
     if port is not None and not 0 < port < 2**16:
         raise UserError(f"--port is {port}. Give 1 to 65535.")
     if nodes == 1 and port is None:  # On a free port, so that runs on one machine do not clash.
-        meeting = ["--standalone", "--local-addr=127.0.0.1"]
+        rendezvous = ["--standalone", "--local-addr=127.0.0.1"]
     else:
-        meeting = [f"--nnodes={nodes}", f"--node-rank={node_rank}", f"--master-addr={master_addr}"]
-        meeting.append(f"--master-port={port or _TORCHRUN_PORT}")
+        rendezvous = [
+            f"--nnodes={nodes}",
+            f"--node-rank={node_rank}",
+            f"--master-addr={master_addr}",
+        ]
+        rendezvous.append(f"--master-port={port or _TORCHRUN_PORT}")
     if processes > 1:
         os.environ.setdefault("OMP_NUM_THREADS", "1")  # As torchrun would, with a warning.
     command = ["-m", "shiftvit_mm", *arguments, "--launcher=pytorch"]
     try:
         with muted_logging(logging.ERROR):
-            torchrun.run(torchrun.parse_args([*meeting, f"--nproc-per-node={processes}", *command]))
+            torchrun.run(
+                torchrun.parse_args([*rendezvous, f"--nproc-per-node={processes}", *command])
+            )
     except SignalException as stop:
         return 128 + stop.sigval
     except DistError as error:
         reason = str(error).partition("\n")[0]
-        raise UserError(f"The processes could not meet ({reason}). Try another --port.") from error
+        raise UserError(
+            f"The torchrun rendezvous failed ({reason}). Try another --port."
+        ) from error
     except ChildFailedError as error:
         rank, failure = error.get_first_failure()
         if failure.exitcode < 0:

@@ -1,97 +1,73 @@
-"""Assemble a training run from a config that states its plan."""
+"""Assemble a resolved run's model, runner and loops, and train."""
 
-from pathlib import Path
 from typing import Any
 
 from mmengine import Config
-from mmengine.dist import broadcast, get_rank, is_main_process
+from mmengine.dist import broadcast, is_main_process
 from mmengine.runner import set_random_seed
 from torch import nn
 
 from ..checkpoint.loading import start_from
-from ..errors import UserError
 from ..models.build import build_model, config_errors, unwrap
 from ..models.layers import batch_norms
-from ..ops.dispatch import select_device, training_dtype
 from ..utils.console import say
 from ..utils.files import write_json, write_text
-from .loops.loader import build_loader
 from .loops.runner import QuietRunner
-from .loops.step import Stepper
-from .loops.train_loop import StepLoop
-from .loops.val_loop import ScoreLoop
+from .loops.train_loop import TrainLoop
+from .loops.val_loop import ValidationLoop
 from .optimizer import ComposedRulesConstructor
 from .resolve.plan import Plan
-from .resolve.starting_point import StartingPoint, find_starting_point
-from .work_dir.checkpoints import CheckpointStore, describe_run
-from .work_dir.train_state import RunState
+from .resolve.run import Run
+from .work_dir.train_state import TrainState
 
 
-def run_training(
-    cfg: Config,
-    dataset: Any,
-    data_report: dict[str, Any],
-    plan: Plan,
-    work_dir: Path,
-    resume: bool | Path,
-) -> dict[str, float]:
+def run_training(run: Run) -> dict[str, float]:
     """Train, and return the last validation's scores."""
-    store = CheckpointStore(work_dir, cfg.default_hooks.checkpoint.get("max_keep_ckpts", 3))
-    start = find_starting_point(cfg, store, resume)
-    if start.resumes and start.checkpoint and start.checkpoint.meta["step"] > plan.steps:
-        raise UserError(
-            f"The run is at step {start.checkpoint.meta['step']}, past this recipe's {plan.steps}. "
-            "Resume with the flags that it was started with."
-        )
-    cfg.resume = start.resumes
-    meta = describe_run(cfg, dataset.metainfo)
+    cfg, plan = run.cfg, run.plan
     set_random_seed(cfg.randomness.seed)
     model = build_model(cfg, sync_batch_norm=True)
-
-    with QuietRunner(cfg, model, work_dir, "train.log").opened() as runner:
-        loader = build_loader(
-            dataset, cfg.train_dataloader, plan, seed=runner.seed, rank=get_rank()
-        )
-        loop = StepLoop(runner, loader, plan)
-        dtype = training_dtype(
-            select_device(),
-            cfg.get("mixed_precision", cfg.optim_wrapper.get("type") == "AmpOptimWrapper" or "gpu"),
-        )
-        # The GPU kernels have no float32 form to validate in.
-        val_dtype = dtype if cfg.model.backbone.get("impl") == "fused" else None
+    log_file = run.work_dir / "train.log"
+    with QuietRunner(cfg, model, run.device, log_file, run.start.resumes).opened() as runner:
+        loader = run.spec.loader(run.dataset, cfg.train_dataloader, plan, runner.seed, run.device)
+        loop = TrainLoop(runner, loader, plan)
         with config_errors("validation, optimizer or schedule"):
-            runner.attach(loop, ScoreLoop(runner, cfg.val_dataloader, cfg.val_evaluator, val_dtype))
+            val_loader, evaluator = run.data.bind([cfg.val_dataloader, cfg.val_evaluator])
+            runner.attach(loop, ValidationLoop(runner, val_loader, evaluator, run.val_dtype))
             runner.optim_wrapper = runner.build_optim_wrapper(_optimizer_cfg(cfg))
             runner.param_schedulers = runner.build_param_scheduler(plan.schedulers)
         # With no gradient this changes nothing, but the schedulers warn unless a step came first.
         runner.optim_wrapper.step()
-        stepper = Stepper(runner.model, runner.optim_wrapper, plan.accumulation, dtype)
-        state = RunState(runner, stepper, store, meta)
+        step = run.spec.step(runner.model, runner.optim_wrapper, plan.accumulation, run.dtype)
+        state = TrainState(run, runner, step)
+        runner.message_hub.update_info("task", run.data.report["task"])
         runner.call_hook("before_run")
-
-        say(start.description)
-        if start.resumes and start.checkpoint:
-            loop.iter = state.restore(start.checkpoint)
-        else:
-            _initialise(unwrap(runner.model), start, meta)
-        del start
-        say(f"Training {plan.describe()}, in {str(dtype or 'float32').removeprefix('torch.')}.")
+        loop.iter = _load_start(run, unwrap(runner.model), state)
+        say(f"Training {plan.describe()}, in {str(run.dtype or 'float32').removeprefix('torch.')}.")
         _mention_small_batch_norm(runner.model, plan)
         if is_main_process():
-            write_json(work_dir / "data.json", data_report)
-            cfg.resume = False
-            write_text(work_dir / "config.py", cfg.pretty_text)
+            write_json(run.work_dir / "data.json", run.data.report)
+            write_text(run.work_dir / "config.py", run.cfg.pretty_text)
         scores = loop.run(state)
         runner.call_hook("after_run")
     return scores
 
 
-def _initialise(model: Any, start: StartingPoint, meta: dict[str, Any]) -> None:
-    model.init_weights()
-    if start.checkpoint:
-        say(start_from(model, start.checkpoint, meta["dataset_meta"].get("classes", ())))
-    for tensor in model.state_dict().values():
-        broadcast(tensor)
+def _load_start(run: Run, model: Any, state: TrainState) -> int:
+    """Give the model its first weights, and return the first step."""
+    checkpoint, step = run.start.checkpoint, 0
+    say(run.start.description)
+    if checkpoint and run.start.resumes:
+        step = state.restore(checkpoint)
+    else:
+        model.init_weights()
+        if checkpoint:
+            say(start_from(model, checkpoint, run.dataset.metainfo.get("classes", ())))
+        for tensor in model.state_dict().values():
+            broadcast(tensor)
+    if checkpoint:  # The run would keep them in memory to its end.
+        checkpoint.tensors.clear()
+        checkpoint.extras.clear()
+    return step
 
 
 def _mention_small_batch_norm(model: nn.Module, plan: Plan) -> None:

@@ -11,11 +11,10 @@ from mmengine.logging import MMLogger
 from ..data.classes import match_labels
 from ..data.corpus import Sample
 from ..data.formats.coco import CocoCorpus
-from ..data.reading import shared_corpus
+from ..data.reading import read_corpus
 from ..data.source import Source
 from ..data.text import printable
 from ..registry import METRICS
-from ..tasks import Task
 from .coco_scores import CocoScorer, Detections, encode_masks
 
 
@@ -32,6 +31,13 @@ class CocoMetric(BaseMetric):
     """Box and mask AP, unrounded, against the very objects that the loader reads.
 
     Masks are encoded as they arrive, so memory follows their outlines and not their pixels.
+
+    Args:
+        source: Where the dataset lies, as in its dataset entry.
+        metric: "bbox", "segm" or both.
+        classwise: Whether to return each class's AP too.
+        prefix: Replaces "coco" at the start of each key.
+        corpus: The dataset, if it has been read already.
     """
 
     default_prefix = "coco"
@@ -42,9 +48,10 @@ class CocoMetric(BaseMetric):
         metric: Sequence[str] = ("bbox",),
         classwise: bool = False,
         prefix: str | None = None,
+        corpus: CocoCorpus | None = None,
     ) -> None:
         super().__init__(prefix=prefix)
-        self.corpus = cast(CocoCorpus, shared_corpus(Task.DETECTION, Source.from_config(source)))
+        self.corpus = corpus or cast(CocoCorpus, read_corpus(Source.from_config(source, "coco")))
         self.kinds, self.classwise = list(metric), classwise
 
     def process(self, data_batch: Any, data_samples: Sequence[dict[str, Any]]) -> None:

@@ -8,7 +8,10 @@ from ..registry import METRICS
 
 @METRICS.register_module()
 class IoUMetric(StockIoUMetric):
-    """Counts pixels in one pass and in float64. mmseg's float32 is inexact past 2**24."""
+    """Counts pixels in one pass and in float64. mmseg's float32 is inexact past 2**24.
+
+    It takes the arguments of mmseg's `IoUMetric`.
+    """
 
     @staticmethod
     def intersect_and_union(

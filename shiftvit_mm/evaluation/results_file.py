@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 from hotcoco import mask as rle
-from mmengine import Config
 from mmengine.logging import MMLogger
 
 from ..data.corpus import Sample
@@ -25,17 +24,16 @@ from .coco_scores import Detections
 _FORM = "A results file is a list of {image_id, category_id, score, and bbox or segmentation}."
 
 
-def score_predictions(cfg: Config, results_file: StrPath) -> dict[str, float]:
-    """Score a results file on the validation data that `prepare_data` put into `cfg`.
+def score_predictions(evaluator: Any, results_file: StrPath) -> dict[str, float]:
+    """Score a results file with a config's evaluator, which `prepare_data` has fitted.
 
     An entry's `file_name` and `category_name`, which `predict` writes, count before its ids.
     """
-    settings = cfg.get("test_evaluator")
-    if not isinstance(settings, Mapping) or settings.get("type") != "shiftvit_mm.CocoMetric":
+    if not isinstance(evaluator, Mapping) or evaluator.get("type") != "shiftvit_mm.CocoMetric":
         raise UserError(
             "A results file is scored on COCO data. Use a detection config, with --data DIR."
         )
-    metric = CocoMetric(**{key: value for key, value in settings.items() if key != "type"})
+    metric = CocoMetric(**{key: value for key, value in evaluator.items() if key != "type"})
     entries = read_json(results_file)
     if not isinstance(entries, list) or not all(isinstance(entry, dict) for entry in entries):
         raise UserError(f"{results_file} is not a list of predictions. {_FORM}")

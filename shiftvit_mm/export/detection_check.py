@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ..inference.classes import Classes
-from ..inference.detection import SUPPORT, Detections
+from ..inference.detection import SPEC, Detections
 
 # Rounding can tip a near tie in NMS or at a cut-off, and so swap one object for another.
 _TIED_SHARE = 0.05
@@ -51,7 +51,7 @@ def _predict(model: Any, padded: Tensor, height: int, width: int, threshold: flo
         (sample,) = model.predict(padded, [sample])
     finally:
         cfg.score_thr = usual
-    classes = Classes.from_meta({}, SUPPORT.class_count(model))
+    classes = Classes.from_meta({}, SPEC.class_count(model))
     return Detections.from_sample(np.empty((*shape, 3), np.uint8), classes, sample)
 
 

@@ -9,7 +9,7 @@ from .graph import Graph
 def onnx_metadata(predictor: Predictor, graph: Graph) -> dict[str, Any]:
     cfg = predictor.recipe.model.get("data_preprocessor") or {}
     return {
-        "task": predictor.task.value,
+        "task": predictor.task,
         **predictor.classes.to_meta(),
         "preprocessing": {
             "steps": [step.to_dict() for step in predictor.steps[:-1]],  # The last only packs.

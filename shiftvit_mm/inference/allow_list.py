@@ -1,7 +1,7 @@
 """What a checkpoint's own config may ask for.
 
 A config is a program: mmengine imports any dotted `type`, mmcv and mmpretrain pass some strings to
-`eval`, and others name files or URLs. So numbers are admitted freely, and text only where it is
+`eval`, and others name files or URLs. So numbers are allowed freely, and text only where it is
 listed for its key.
 """
 
@@ -11,7 +11,6 @@ from itertools import islice
 from typing import Any, NoReturn
 
 from ..errors import UserError
-from ..tasks import Task
 
 # For each key, the types that a dict under it may name.
 Types = Mapping[str, Collection[str]]
@@ -31,7 +30,6 @@ _COMMON_TYPES: Types = {
 }
 _SIZES = ("tiny", "small", "base")
 _WORDS: Mapping[str, Collection[str]] = {
-    "_scope_": {task.library for task in Task},
     "arch": {form.format(size) for size in _SIZES for form in ("{}", "{}_light", "deit_{}")},
     "out_type": {"cls_token", "featmap"},
     "mask_format": {"bitmap", "rle"},
@@ -65,14 +63,15 @@ def stock_or_ours(*names: str) -> set[str]:
 LOADERS = stock_or_ours("LoadImageFromFile", "LoadAnnotations")
 
 
-def admit(parts: Mapping[str, Any], types: Types) -> None:
+def check_allowed(parts: Mapping[str, Any], types: Types, library: str) -> None:
     """Refuse `parts` of a config unless all in them is on the common list or in `types`."""
     # A pickle can repeat one list without end at no cost, hence the limit on entries.
     leaves = list(islice(_leaves(parts, ()), _MOST_ENTRIES + 1))
     if len(leaves) > _MOST_ENTRIES:
         refuse(f"has more than {_MOST_ENTRIES} entries")
     for place, value in leaves:
-        if not _is_admitted(place, value, {**_COMMON_TYPES, **types}):
+        is_scope = place[-1] == "_scope_" and value == library
+        if not (is_scope or _is_allowed(place, value, {**_COMMON_TYPES, **types})):
             refuse(f"sets {'.'.join(place)} to {reprlib.repr(value)}, which is not allowed")
 
 
@@ -100,7 +99,7 @@ def _leaves(value: Any, place: _Place, depth: int = 0) -> Iterator[tuple[_Place,
             yield from _leaves(item, place, depth + 1)
 
 
-def _is_admitted(place: _Place, value: Any, types: Types) -> bool:
+def _is_allowed(place: _Place, value: Any, types: Types) -> bool:
     key = place[-1]
     if key == "type":
         return isinstance(value, str) and value in types.get(place[-2], ())

@@ -62,13 +62,25 @@ Write = Callable[[Origin, Any], None]
 
 
 @dataclass(frozen=True)
-class TaskSupport:
+class InferenceSpec:
+    """What a task tells the inference layer.
+
+    Args:
+        task: The task's name.
+        result: Its result class.
+        class_count: Reads the number of classes off a built model.
+        allowed_types: What a checkpoint's own config may name.
+        model_module: The module that registers our own types among them.
+        output: The name of the file or folder that `predict` writes.
+        open_writer: Opens that output, given its path and `top_k`.
+        batch_size: The most images of one size that run together.
+    """
+
+    task: str
     result: type[Result]
     class_count: Callable[[Any], int]
-    # What a checkpoint's config may name, and the module that registers our own types among them.
     allowed_types: Types
     model_module: str
-    # The writer is opened with the path of `output` and with top_k.
     output: str
     open_writer: Callable[[Path, int], AbstractContextManager[Write]]
     batch_size: int = 1

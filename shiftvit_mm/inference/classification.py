@@ -12,7 +12,7 @@ from PIL import Image
 
 from ..utils.files import write_atomically
 from .allow_list import LOADERS
-from .base import DRAWING_THRESHOLD, TOP_K, Origin, Result, TaskSupport, Write
+from .base import DRAWING_THRESHOLD, TOP_K, InferenceSpec, Origin, Result, Write
 from .canvas import Canvas
 from .classes import Classes
 
@@ -75,7 +75,8 @@ def _open_csv(path: Path, top_k: int) -> Iterator[Write]:
         yield write
 
 
-SUPPORT = TaskSupport(
+SPEC = InferenceSpec(
+    task="classification",
     result=Classification,
     class_count=lambda model: model.head.num_classes,
     allowed_types={

@@ -13,7 +13,7 @@ from PIL import Image
 
 from ..utils.files import write_atomically
 from .allow_list import LOADERS, stock_or_ours
-from .base import DRAWING_THRESHOLD, Origin, Result, TaskSupport, Write, as_rle
+from .base import DRAWING_THRESHOLD, InferenceSpec, Origin, Result, Write, as_rle
 from .canvas import Canvas
 from .classes import Classes
 
@@ -113,7 +113,8 @@ def _class_count(model: Any) -> int:
     return next(part.num_classes for part in head.modules() if hasattr(part, "num_classes"))
 
 
-SUPPORT = TaskSupport(
+SPEC = InferenceSpec(
+    task="detection",
     result=Detections,
     class_count=_class_count,
     allowed_types={

@@ -16,11 +16,9 @@ from ..checkpoint.loading import load_weights
 from ..data.images import read_image
 from ..errors import UserError
 from ..models.build import build_model, config_errors, library_scope, use_compact_outputs
-from ..tasks import Task
 from ..utils.config import type_of
-from .base import Result
+from .base import InferenceSpec, Result
 from .classes import Classes
-from .task_table import support_for
 
 ImageLike = str | PathLike[str] | Image.Image | np.ndarray
 
@@ -40,22 +38,21 @@ class Predictor:
 
     def __init__(
         self,
+        spec: InferenceSpec,
         recipe: Config,
         checkpoint: Checkpoint,
         device: torch.device,
         configured_classes: Mapping[str, Any],
     ) -> None:
-        self.recipe = recipe
-        self.task = Task.of(recipe)
-        self._support = support_for(self.task)
-        self.batch_size = self._support.batch_size
+        self.spec, self.recipe = spec, recipe
+        self.task, self.batch_size = spec.task, spec.batch_size
         with library_scope(recipe):
-            import_module(self._support.model_module)
+            import_module(self.spec.model_module)
         self.model: Any = build_model(recipe)
         load_weights(self.model, checkpoint)
-        use_compact_outputs(self.model.to(device).eval(), self.task)
+        use_compact_outputs(self.model.to(device).eval())
 
-        count, meta = self._support.class_count(self.model), checkpoint.meta.get("dataset_meta")
+        count, meta = self.spec.class_count(self.model), checkpoint.meta.get("dataset_meta")
         if not meta and len(configured_classes.get("classes") or ()) == count:
             meta = configured_classes
         self.classes = Classes.from_meta(meta or {}, count)
@@ -92,7 +89,7 @@ class Predictor:
             with torch.inference_mode():
                 samples = self.model.test_step(pseudo_collate([image.packed for image in batch]))
             for image, sample in zip(batch, samples, strict=True):
-                yield self._support.result.from_sample(image.rgb, self.classes, sample)
+                yield self.spec.result.from_sample(image.rgb, self.classes, sample)
 
     def _batches(self, images: Iterable[Prepared]) -> Iterator[list[Prepared]]:
         """Padding would enter the backbone's norms, so a batch holds one size only."""

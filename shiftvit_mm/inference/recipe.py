@@ -8,13 +8,12 @@ from mmengine.registry import DATASETS
 
 from ..errors import UserError
 from ..models.build import library_scope
-from ..tasks import Task
-from .allow_list import INITIAL_WEIGHT_KEYS, admit, refuse
-from .task_table import support_for
+from .allow_list import INITIAL_WEIGHT_KEYS, check_allowed, refuse
+from .base import InferenceSpec
 
 
-def stored_recipe(meta: Mapping[str, Any]) -> Config:
-    """Return the recipe in a checkpoint's `meta`, which is not trusted."""
+def stored_config(meta: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Return the config in a checkpoint's `meta`, which is not trusted."""
     stored = meta.get("config")
     if stored is None:
         raise UserError(
@@ -23,26 +22,31 @@ def stored_recipe(meta: Mapping[str, Any]) -> Config:
         )
     if not isinstance(stored, Mapping):
         refuse("is not plain data")
-    support = support_for(Task.of(stored))
-    parts = _parts(stored)
-    admit({**parts, "custom_imports": stored.get("custom_imports")}, support.allowed_types)
+    return stored
+
+
+def stored_recipe(stored: Mapping[str, Any], spec: InferenceSpec) -> Config:
+    """Return the recipe in a checkpoint's own config, if it passes the allow-list."""
+    parts, library = _parts(stored), stored["default_scope"]
+    imports = stored.get("custom_imports")
+    check_allowed({**parts, "custom_imports": imports}, spec.allowed_types, library)
     # JSON has no tuples, and mmcv's transforms insist on them.
     parts["pipeline"] = [
         {key: tuple(value) if isinstance(value, list) else value for key, value in step.items()}
         for step in parts["pipeline"]
     ]
-    return _recipe(Task.of(stored), parts)
+    return _recipe(library, parts)
 
 
 def trusted_recipe(cfg: Config) -> Config:
-    return _recipe(Task.of(cfg), _parts(cfg.to_dict()))
+    return _recipe(cfg.default_scope, _parts(cfg.to_dict()))
 
 
 def configured_classes(cfg: Config) -> Mapping[str, Any]:
     """The `metainfo` of a trusted config's test set, for a checkpoint that names no classes."""
     dataset = _test_set(cfg.to_dict())
     with library_scope(cfg):
-        kind = DATASETS.get(f"{Task.of(cfg).library}.{dataset.get('type')}")
+        kind = DATASETS.get(f"{cfg.default_scope}.{dataset.get('type')}")
     return dataset.get("metainfo") or getattr(kind, "METAINFO", {})
 
 
@@ -67,13 +71,13 @@ def _parts(cfg: Mapping[str, Any]) -> dict[str, Any]:
         ) from error
 
 
-def _recipe(task: Task, parts: Mapping[str, Any]) -> Config:
+def _recipe(library: str, parts: Mapping[str, Any]) -> Config:
     model = _without_initial_weights(parts["model"]) | {"train_cfg": None}
     if parts["data_preprocessor"] is not None:
         model.setdefault("data_preprocessor", parts["data_preprocessor"])
     return Config(
         dict(
-            default_scope=task.library,
+            default_scope=library,
             model=model,
             test_dataloader=dict(dataset=dict(pipeline=parts["pipeline"])),
         )

@@ -11,7 +11,7 @@ import numpy as np
 from PIL import Image
 
 from .allow_list import LOADERS, stock_or_ours
-from .base import DRAWING_THRESHOLD, Origin, Result, TaskSupport, Write, as_rle
+from .base import DRAWING_THRESHOLD, InferenceSpec, Origin, Result, Write, as_rle
 from .canvas import Canvas
 from .classes import Classes
 
@@ -91,7 +91,8 @@ def _open_masks(folder: Path, top_k: int) -> Iterator[Write]:
     yield write
 
 
-SUPPORT = TaskSupport(
+SPEC = InferenceSpec(
+    task="segmentation",
     result=Segmentation,
     class_count=lambda model: model.num_classes,
     allowed_types={

@@ -9,22 +9,19 @@ from importlib.util import find_spec
 from typing import Any
 
 from mmengine import Config, DefaultScope
-from mmengine.model import is_model_wrapper, revert_sync_batchnorm
+from mmengine.model import BaseTTAModel, is_model_wrapper, revert_sync_batchnorm
 from mmengine.registry import MODELS
 from torch import nn
 
 from ..errors import UserError
-from ..tasks import Task
-from ..utils.console import without_library_chatter
+from ..utils.console import quiet_libraries
 from ..utils.gc import gc_paused
-
-_COMPACTORS = {Task.DETECTION: "use_rle_masks", Task.SEGMENTATION: "use_labels_only"}
 
 
 @contextmanager
 def library_scope(cfg: Config) -> Iterator[None]:
     """Make the config's library mmengine's default scope, then restore the caller's."""
-    library = Task.of(cfg).library
+    library = cfg.default_scope
     if f"{library}.models" not in sys.modules:
         if not find_spec(library):
             raise UserError(
@@ -32,7 +29,7 @@ def library_scope(cfg: Config) -> Iterator[None]:
             )
         with gc_paused():
             import_module(f"{library}.models")
-    with DefaultScope.overwrite_default_scope(library), without_library_chatter():
+    with DefaultScope.overwrite_default_scope(library), quiet_libraries():
         yield
 
 
@@ -50,10 +47,12 @@ def unwrap(model: nn.Module) -> Any:
     return model.module if is_model_wrapper(model) else model
 
 
-def use_compact_outputs(model: nn.Module, task: Task) -> None:
+def use_compact_outputs(model: nn.Module) -> None:
     """Have our heads predict RLE masks and bare label maps, whose size stays small."""
-    if task in _COMPACTORS:
-        getattr(import_module(f"..models.{task}", __package__), _COMPACTORS[task])(model)
+    if not isinstance(model, BaseTTAModel):  # It merges full-size outputs.
+        for module in model.modules():
+            if switch := getattr(module, "use_compact_outputs", None):
+                switch()
 
 
 @contextmanager

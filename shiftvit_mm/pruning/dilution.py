@@ -12,7 +12,7 @@ from mmengine.dist import is_main_process
 from mmengine.hooks import Hook
 from mmengine.runner import Runner
 
-from ..engine.work_dir.checkpoints import describe_run, write_checkpoint
+from ..checkpoint.writing import checkpoint_meta, write_checkpoint
 from ..errors import UserError
 from ..models.build import unwrap
 from ..models.removable_attention import attention_blocks, without_diluted_attention
@@ -36,6 +36,11 @@ class DilutionHook(Hook):
     M falls from 1 to 0 over the share `end` of the optimizer steps; with `end=0` the attention is
     cut at once. Without `compensate` the shortcut stays `x`. M depends on the step alone, so every
     process, resumed or not, has the same.
+
+    Args:
+        decay: The curve of M: "linear" or "cosine".
+        end: The share of the run after which M is 0.
+        compensate: Whether the shortcut grows as the attention fades.
     """
 
     # The scales of a step are in place before an EMA hook copies them.
@@ -101,7 +106,8 @@ class DilutionHook(Hook):
         cfg.model.backbone.init_cfg, cfg.load_from, cfg.resume = None, None, False
         cfg.pop("work_dir", None)
         loader = runner.val_dataloader if runner.val_loop else runner.train_dataloader
-        meta = describe_run(cfg, loader.dataset.metainfo) | {"step": runner.iter}
+        task = runner.message_hub.get_info("task")  # The libraries' own scripts name none.
+        meta = checkpoint_meta(task, cfg, loader.dataset.metainfo) | {"step": runner.iter}
         content: dict[str, Any] = {"meta": meta, "state_dict": dict(self._model.state_dict())}
         runner.call_hook("before_save_checkpoint", checkpoint=content)  # Averaged weights, if any.
         tensors = without_diluted_attention(content["state_dict"])

@@ -11,26 +11,27 @@ from mmengine.registry import DATASETS
 from torch import Tensor
 from torch.utils.data import DataLoader
 
+from ..data import PreparedData
 from ..engine.resolve.workers import fit_workers
 from ..errors import UserError
 from ..models.build import config_errors
-from ..utils.config import holder_of_dataset
+from ..utils.config import dataset_parent
 from ..utils.console import progress_bar
 
 
 class TrainingImages:
     """Every pass gives the same images, at most `limit` of them, and holds one batch at a time."""
 
-    def __init__(self, cfg: Config, limit: int, seed: int) -> None:
+    def __init__(self, cfg: Config, data: PreparedData, limit: int, seed: int) -> None:
         if limit < 2:
             raise UserError(f"--images is {limit}. A deviation needs at least 2.")
         cfg = copy.deepcopy(cfg)
         fit_workers(cfg, "test_dataloader")
         testing = cfg.test_dataloader
-        settings = holder_of_dataset(cfg.train_dataloader)["dataset"]
-        settings["pipeline"] = holder_of_dataset(testing)["dataset"]["pipeline"]
+        settings = dataset_parent(cfg.train_dataloader)["dataset"]
+        settings["pipeline"] = dataset_parent(testing)["dataset"]["pipeline"]
         with config_errors("training data"):
-            dataset = DATASETS.build(settings)
+            dataset = DATASETS.build(data.bind(settings))
         self.count = min(limit, len(dataset))
         self._loader = DataLoader(
             dataset,

@@ -13,26 +13,9 @@ from torch import Tensor, nn
 
 from ..errors import UserError
 from ..models.removable_attention import AttentionBlock, attention_blocks
-from ..tasks import Task
 from .entropy import StreamedEntropy
 
 Measure = Callable[[Any, Tensor], Sequence[Tensor]]
-
-
-def _logits(model: nn.Module, images: Tensor) -> Sequence[Tensor]:
-    return [model(images, mode="tensor")]
-
-
-def _neck_maps(model: Any, images: Tensor) -> Sequence[Tensor]:
-    """A detector's own outputs vary in number."""
-    return model.extract_feat(images)
-
-
-MEASURES: dict[Task, Measure] = {
-    Task.CLASSIFICATION: _logits,
-    Task.SEGMENTATION: _logits,
-    Task.DETECTION: _neck_maps,
-}
 
 
 @dataclass(frozen=True)

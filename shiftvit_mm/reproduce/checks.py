@@ -7,7 +7,6 @@ from typing import Any
 
 from ..checkpoint.download import fetch
 from ..data import prepare_data
-from ..data.shapes import write_shapes
 from ..errors import UserError
 from ..models.build import library_scope
 from ..utils.config_files import load_config
@@ -53,7 +52,9 @@ def _check_data(job: Job) -> dict[str, Any]:
         _generate(dataset, folder)
     try:
         with library_scope(cfg):
-            prepared = prepare_data(cfg, job.request.data_of(dataset), training=job.trains)
+            prepared = prepare_data(
+                cfg, dataset.task.data, job.request.data_of(dataset), training=job.trains
+            )
     except UserError as error:
         is_main = dataset is job.request.table.dataset
         flag = "--data" if is_main else f"--data-for {dataset.name}"
@@ -65,7 +66,7 @@ def _check_data(job: Job) -> dict[str, Any]:
 def _generate(dataset: Dataset, folder: Path) -> None:
     folder.parent.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(dir=folder.parent) as scratch:
-        write_shapes(dataset.task, Path(scratch, "data"), **_GENERATED_IMAGES)
+        dataset.task.demo.write_shapes(Path(scratch, "data"), **_GENERATED_IMAGES)
         Path(scratch, "data").rename(folder)
 
 

@@ -15,8 +15,7 @@ from ..models.build import build_model
 from ..models.vit_block import VitBlock
 from ..ops.dispatch import select_device
 from ..pruning.configs import slim_config
-from ..tasks import Task
-from .workloads import WORKLOADS
+from ..tasks import task_of
 
 _CPU_BATCH = 8
 _CPU_PASSES = 3
@@ -35,23 +34,23 @@ class Cost:
 
 def count(cfg: Config, *, quick: bool = False) -> Cost:
     """Count the function as published: our faster heads and ViT skip some of its work."""
-    workload = WORKLOADS[Task.of(cfg)]
+    workload = task_of(cfg).workload
     # Without storage nothing is computed, and the fused block and attention run as plain products.
     model = build_model(with_stock_heads(slim_config(cfg))).eval().requires_grad_(False).to("meta")
     for module in model.modules():
         if isinstance(module, VitBlock):
             module.class_token_only = False
     with FlopCounterMode(display=False) as counter:
-        workload.run(model, torch.empty(1, 3, *workload.input_size(quick), device="meta"))
+        workload.forward(model, torch.empty(1, 3, *workload.input_size(quick), device="meta"))
     return Cost(sum(p.numel() for p in model.parameters()), counter.get_total_flops() / 2e9)
 
 
 @torch.no_grad()
 def measure(cfg: Config, *, quick: bool, memory_gb: float | None) -> Cost:
     """Count, then time the network in float32. With `memory_gb`, also find the largest batch."""
-    workload, device = WORKLOADS[Task.of(cfg)], select_device()
+    workload, device = task_of(cfg).workload, select_device()
     model = build_model(slim_config(cfg)).eval().to(device)
-    run = partial(workload.run, model)
+    run = partial(workload.forward, model)
     on_cpu = min(workload.batch, _CPU_BATCH), _CPU_PASSES
     batch, passes = on_cpu if device.type == "cpu" else (workload.batch, _GPU_PASSES)
     images = torch.randn(batch, 3, *workload.input_size(quick), device=device)

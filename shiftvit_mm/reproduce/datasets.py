@@ -1,33 +1,13 @@
-"""The public datasets, and what each task is scored by."""
+"""The public datasets."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from ..tasks import Task
+from ..tasks import CLASSIFICATION, DETECTION, SEGMENTATION, TaskSpec
 
 # The data check drops unreadable files, and a few less to train on change no figure.
 _LEAST_TRAINING_SHARE = 0.999
-
-
-@dataclass(frozen=True)
-class Metric:
-    """`name` is the metafile's, and `key` times `scale` the same figure in `metrics.json`."""
-
-    name: str
-    key: str
-    scale: float = 1
-    multi_scale: bool = False
-
-
-METRICS = {
-    Task.CLASSIFICATION: (Metric("Top 1 Accuracy", "accuracy/top1"),),
-    Task.DETECTION: (
-        Metric("box AP", "coco/bbox_mAP", 100),
-        Metric("mask AP", "coco/segm_mAP", 100),
-    ),
-    Task.SEGMENTATION: (Metric("mIoU", "mIoU"), Metric("mIoU(ms+flip)", "mIoU", multi_scale=True)),
-}
 
 
 @dataclass(frozen=True)
@@ -36,7 +16,7 @@ class Dataset:
 
     name: str
     title: str
-    task: Task
+    task: TaskSpec
     standard: str | None
     classes: int
     images: Mapping[str, int]
@@ -55,11 +35,9 @@ class Dataset:
 
 
 IMAGENET = Dataset(
-    "imagenet", "ImageNet-1k", Task.CLASSIFICATION, "ImageNet", 1000, dict(train=1281167, val=50000)
+    "imagenet", "ImageNet-1k", CLASSIFICATION, "ImageNet", 1000, dict(train=1281167, val=50000)
 )
-COCO = Dataset("coco", "COCO", Task.DETECTION, "COCO", 80, dict(train=118287, val=5000))
-ADE20K = Dataset("ade20k", "ADE20K", Task.SEGMENTATION, "ADE20K", 150, dict(train=20210, val=2000))
-CIFAR100 = Dataset(
-    "cifar100", "CIFAR-100", Task.CLASSIFICATION, None, 100, dict(train=50000, val=10000)
-)
+COCO = Dataset("coco", "COCO", DETECTION, "COCO", 80, dict(train=118287, val=5000))
+ADE20K = Dataset("ade20k", "ADE20K", SEGMENTATION, "ADE20K", 150, dict(train=20210, val=2000))
+CIFAR100 = Dataset("cifar100", "CIFAR-100", CLASSIFICATION, None, 100, dict(train=50000, val=10000))
 DATASETS = (IMAGENET, COCO, ADE20K, CIFAR100)

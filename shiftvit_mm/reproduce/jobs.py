@@ -7,8 +7,8 @@ from typing import Any
 
 from mmengine import Config
 
+from ..evaluation.main_metrics import Metric
 from ..utils.config_files import load_config
-from .datasets import Metric
 from .request import Request
 from .small import small_config
 from .zoo import Row

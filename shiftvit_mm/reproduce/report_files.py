@@ -10,7 +10,6 @@ from ..utils.files import write_atomically, write_text
 from .plot import plot
 from .request import Request
 from .results import Line, conditions, read_lines
-from .workloads import WORKLOADS
 
 _NOT_RUN = "not run"
 
@@ -64,10 +63,9 @@ def _cells(line: Line, has_largest_batch: bool) -> dict[str, str]:
 
 
 def _page(request: Request, lines: Sequence[Line], cells: Sequence[Mapping[str, str]]) -> str:
-    workloads = {line.row.dataset.task: WORKLOADS[line.row.dataset.task] for line in lines}
+    tasks = dict.fromkeys(line.row.dataset.task for line in lines)
     sizes = ", ".join(
-        "{} at {}x{}".format(task, *workload.input_size(request.quick))
-        for task, workload in workloads.items()
+        "{} at {}x{}".format(task.name, *task.workload.input_size(request.quick)) for task in tasks
     )
     sources = dict.fromkeys(line.row.source for line in lines if line.row.source)
     paragraphs = [

@@ -85,7 +85,7 @@ class Request:
 
     def generated_data(self, dataset: Dataset) -> Path | None:
         is_generated = self.quick and dataset.name not in self.data
-        return self.root / "shapes" / dataset.task.value if is_generated else None
+        return self.root / "shapes" / dataset.task.name if is_generated else None
 
     def weights_of(self, row: Row) -> str | None:
         """Finished weights that a row which starts from `row` can take."""

@@ -5,10 +5,10 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from ..benchmark.machine import describe_machine
+from ..evaluation.main_metrics import Metric
 from ..ops.dispatch import select_device
 from ..utils.files import write_json
 from .costs import Cost, measure
-from .datasets import Metric
 from .jobs import Job, scores_file
 from .record import Record, read_record
 from .request import Request

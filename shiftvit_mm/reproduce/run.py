@@ -4,7 +4,7 @@ import shlex
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..engine.failures import explained_failures
+from ..engine.failures import explain_failures
 from ..errors import UserError
 from ..utils.console import say
 from .checks import check_and_claim
@@ -23,7 +23,7 @@ class Outcome:
     failures: dict[str, str]
 
 
-@explained_failures()
+@explain_failures()
 def reproduce(request: Request) -> Outcome:
     """Train, score and report. A row that fails stops only the rows that start from it."""
     plan = plan_work(request)
@@ -45,13 +45,13 @@ def reproduce(request: Request) -> Outcome:
     return Outcome(_measure_and_report(request, [work.job for work in plan]), failures)
 
 
-@explained_failures()
+@explain_failures()
 def report(request: Request) -> Path:
     """Measure the chosen rows' costs, which needs no data, and report what has been run."""
     return _measure_and_report(request, [Job(row, request) for row in request.rows])
 
 
-@explained_failures()
+@explain_failures()
 def prepare_slurm(request: Request) -> Path:
     """Check everything as a run would, and return a script that submits a job per row."""
     plan = plan_work(request)

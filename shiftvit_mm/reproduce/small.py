@@ -7,7 +7,7 @@ from typing import Any
 from mmengine import Config, ConfigDict
 
 from ..models import shiftvit, swin, vit
-from ..tasks import Task
+from ..tasks import task_of
 from ..utils.config import entries_in, type_of
 from ..utils.config_files import load_config
 
@@ -21,26 +21,20 @@ _WIDTH_KEYS = {
     "conv_out_channels",
     "fc_out_channels",
 }
-# Each task's quick config, and what its model gives besides the data and the schedule.
-_QUICK = {
-    Task.CLASSIFICATION: ("quick/classifier", ("train_cfg",)),
-    Task.DETECTION: ("quick/mask_rcnn", ("test_cfg",)),
-    Task.SEGMENTATION: ("quick/upernet", ("data_preprocessor",)),
-}
 _SAMPLED_REGIONS = 32
 
 
 def small_config(full: Config, steps: int) -> Config:
     """The model and optimizer of `full`, shrunk, under its task's quick recipe and from scratch."""
-    template, borrowed = _QUICK[Task.of(full)]
-    cfg = load_config(template)
+    task = task_of(full)
+    cfg = load_config(task.quick_config)
     model = load_config(full).model
     for part in entries_in({name: part for name, part in model.items() if name != "backbone"}):
         _shrink_head(part)
     _SHRINK_BACKBONE[type_of(model.backbone)](model.backbone)
     model.backbone.init_cfg = None
     model.pop("pretrained", None)
-    for name in borrowed:
+    for name in task.quick_model_keys:
         model[name] = cfg.model[name]
     cfg.model = model
 

@@ -11,7 +11,7 @@ import yaml
 
 from ..errors import UserError, did_you_mean
 from ..utils.paths import CONFIG_ROOT
-from .datasets import ADE20K, COCO, DATASETS, IMAGENET, METRICS, Dataset, Metric
+from .datasets import ADE20K, COCO, DATASETS, IMAGENET, Dataset, Metric
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Row:
 
     @property
     def metrics(self) -> Sequence[Metric]:
-        return METRICS[self.dataset.task]
+        return self.dataset.task.training.metrics
 
 
 @dataclass(frozen=True)

@@ -27,7 +27,7 @@ def steps_named(name: str, pipeline: Any) -> list[dict[str, Any]]:
     return [step for step in entries_in(pipeline) if type_of(step) == name]
 
 
-def holder_of_dataset(loader: dict[str, Any]) -> dict[str, Any]:
+def dataset_parent(loader: dict[str, Any]) -> dict[str, Any]:
     """Return the entry whose `dataset` reads files: the loader, or its innermost wrapper."""
     while "dataset" in loader["dataset"]:
         loader = loader["dataset"]

@@ -9,7 +9,6 @@ from typing import Any, TypeAlias
 from mmengine import Config
 
 from ..errors import UserError, did_you_mean
-from ..tasks import Task
 from .gc import gc_paused
 from .paths import CONFIG_ROOT
 
@@ -54,7 +53,6 @@ def load_config(config: ConfigSource, options: Mapping[str, Any] | None = None) 
         cfg.merge_from_dict(dict(options or {}))
     except (AssertionError, KeyError, TypeError) as error:
         raise UserError(f"--cfg-options do not fit the config: {error}") from error
-    Task.of(cfg)
     return cfg
 
 

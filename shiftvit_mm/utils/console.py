@@ -28,7 +28,7 @@ def keep_off_console(logger: logging.Logger) -> None:
 
 
 @contextmanager
-def without_library_chatter() -> Iterator[None]:
+def quiet_libraries() -> Iterator[None]:
     """Keep what the libraries log below a warning off the console, before a run has its own log."""
     levels = {h: h.level for h in _console_handlers(MMLogger.get_current_instance())}
     for handler, level in levels.items():
@@ -63,7 +63,7 @@ def progress_bar(items: Iterable[Any] | None = None, **options: Any) -> tqdm:
     )
 
 
-def passing_bar(**options: Any) -> tqdm:
+def transient_bar(**options: Any) -> tqdm:
     """A bar that vanishes when done. In a pipe, it shows only if the work takes long."""
     delay = 0 if sys.stderr.isatty() else _PIPED_REFRESH_SECONDS
     return progress_bar(leave=False, delay=delay, **options)

@@ -21,8 +21,8 @@ def gc_paused() -> Iterator[None]:
         if was_collecting:
             imported = len(sys.modules) - modules >= _MODULES_IN_A_LIBRARY
             if imported and gc.get_freeze_count() < _FROZEN_BY_A_PROGRAM:
-                # This files them all as old, which spares two visits to each. It also puts off
-                # the next full collection, so it must stay rare.
+                # Promote them to the oldest GC generation. That also puts off the next full
+                # collection, so it must stay rare.
                 gc.freeze()
                 gc.unfreeze()
             gc.enable()

@@ -2,17 +2,19 @@ import json
 import pkgutil
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 import torch
+from data_builders import TASK_NAMES
 
 import shiftvit_mm
 from shiftvit_mm.apis import demo
 from shiftvit_mm.cli import commands, main
 from shiftvit_mm.engine.loops.val_loop import _by_size
 from shiftvit_mm.models.build import build_model
-from shiftvit_mm.tasks import Task
+from shiftvit_mm.tasks import SEGMENTATION
 from shiftvit_mm.utils.config_files import list_configs, load_config
 
 COMMANDS = [entry.name for entry in pkgutil.iter_modules(commands.__path__)]
@@ -45,7 +47,7 @@ def test_every_config_builds_a_model_whose_parts_fit(name):
     assert cfg.auto_scale_lr.base_batch_size % cfg.train_dataloader.batch_size == 0
 
 
-@pytest.mark.parametrize("task", Task)
+@pytest.mark.parametrize("task", TASK_NAMES)
 def test_a_work_dir_holds_the_results_and_test_repeats_them(task, trained, shapes, tmp_path):
     run = trained(task)
     files = {"last.pth", "best.pth", "metrics.json", "curves.png", "config.py", "train.log"}
@@ -83,7 +85,8 @@ def test_only_images_of_one_size_are_scored_together():
 
 
 def test_the_demo_learns(tmp_path, monkeypatch, capsys):
-    monkeypatch.setitem(demo._RECIPES, Task.SEGMENTATION, ("upernet.py", 40, 60))
+    short = replace(SEGMENTATION, demo=replace(SEGMENTATION.demo, steps=40, images=60))
+    monkeypatch.setattr(demo, "task_named", lambda name: short)
 
     assert main(["demo", "--task", "seg", "--work-dir", str(tmp_path)]) == 0
 

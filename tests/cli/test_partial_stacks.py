@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from shiftvit_mm.tasks import Task
+from shiftvit_mm.tasks import TASKS
 
 SCRIPT = """
 import sys
@@ -25,15 +25,15 @@ main(["doctor"])  # Its status also depends on the rest of the environment.
 """
 
 
-@pytest.mark.parametrize("task", Task)
+@pytest.mark.parametrize("task", TASKS, ids=lambda task: task.name)
 def test_a_task_needs_only_its_own_library_and_never_warns(task, shapes, quick_config, tmp_path):
-    absent = [other.library for other in Task if other != task]
-    absent += ["pycocotools"] * (task != Task.DETECTION)
+    absent = [other.library for other in TASKS if other != task]
+    absent += ["pycocotools"] * (task.name != "detection")
     command = [sys.executable, "-c", SCRIPT, " ".join(absent), quick_config(task), shapes(task)]
 
     result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=300)
 
     assert result.returncode == 0, result.stdout + result.stderr
     assert "warn" not in (result.stdout + result.stderr).replace(str(tmp_path), "").lower()
-    for other in set(Task) - {task}:
+    for other in set(TASKS) - {task}:
         assert f"{other.library:<12} not installed" in result.stdout

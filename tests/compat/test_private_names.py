@@ -19,7 +19,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 import shiftvit_mm
 from shiftvit_mm.engine.failures import explained_failures
-from shiftvit_mm.engine.loops.loader import build_loader, stream
+from shiftvit_mm.engine.loops.loader import TrainLoader
 from shiftvit_mm.engine.loops.runner import QuietRunner
 from shiftvit_mm.engine.resolve.plan import make_plan
 from shiftvit_mm.errors import UserError
@@ -63,7 +63,7 @@ OVERRIDES = {
     "RPNHead._predict_by_feat_single",
     "UPerHead._forward_feature",
 }
-DOCUMENTED_BY_PYTHON = {"_fields", "_make", "_replace", "_value_"}
+DOCUMENTED_BY_PYTHON = {"_fields", "_make", "_replace"}
 
 
 def is_private(name):
@@ -143,9 +143,11 @@ def test_compiling_is_told_from_exporting():
 
 def test_closing_the_stream_ends_its_workers(quick_config):
     cfg = load_config(quick_config("classification"))
-    loader = build_loader(range(9), dict(num_workers=2), make_plan(cfg, 9, 1), seed=0, rank=0)
+    loader = TrainLoader(
+        range(9), dict(num_workers=2), make_plan(cfg, 9, 1), 0, torch.device("cpu")
+    )
     before = set(multiprocessing.active_children())
-    batches = stream(loader, 0)
+    batches = loader.stream(0)
     next(batches)
     workers = set(multiprocessing.active_children()) - before
     _held = batches.gi_frame.f_locals["iterator"]  # As a traceback would hold it.
@@ -177,7 +179,9 @@ def test_mmengines_wrapper_shows_its_accumulation_and_its_base_rate():
 
 def test_mmengines_runner_hands_out_the_loops_that_we_attach(quick_config, tmp_path):
     cfg = load_config(quick_config("classification"), dict(visualizer=None))
-    with QuietRunner(cfg, build_model(cfg), tmp_path, "test.log").opened() as runner:
+    with QuietRunner(
+        cfg, build_model(cfg), torch.device("cpu"), tmp_path / "test.log"
+    ).opened() as runner:
         loops = Mock(BaseLoop), Mock(BaseLoop)
         runner.attach(*loops)
         assert (runner.train_loop, runner.val_loop) == loops

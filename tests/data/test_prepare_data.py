@@ -3,6 +3,7 @@ import pickle
 
 import pytest
 from data_builders import (
+    TASK_NAMES,
     Run,
     cats_and_dogs,
     classification_config,
@@ -14,16 +15,16 @@ from data_builders import (
     write_masks,
 )
 from mmengine import Config
+from mmengine.registry import DATASETS
 from PIL import Image
 
 from shiftvit_mm.apis.check_data import check_data
 from shiftvit_mm.cli import main
-from shiftvit_mm.data import reading
 from shiftvit_mm.errors import UserError
-from shiftvit_mm.tasks import Task
+from shiftvit_mm.models.build import library_scope
 
 CONFIGS = dict(
-    zip(Task, (detection_config, segmentation_config, classification_config), strict=True)
+    zip(TASK_NAMES, (detection_config, segmentation_config, classification_config), strict=True)
 )
 
 
@@ -31,7 +32,7 @@ def contents(folder):
     return {path: path.stat().st_mtime_ns for path in folder.rglob("*")}
 
 
-@pytest.mark.parametrize("task", Task)
+@pytest.mark.parametrize("task", TASK_NAMES)
 def test_a_dumped_config_works_again_and_the_folder_is_untouched(
     tmp_path, shapes, quick_config, task
 ):
@@ -45,11 +46,11 @@ def test_a_dumped_config_works_again_and_the_folder_is_untouched(
     assert contents(shapes(task)) == before
 
 
-@pytest.mark.parametrize("task", Task)
+@pytest.mark.parametrize("task", TASK_NAMES)
 def test_a_dataset_builds_without_preparing_and_survives_pickling(shapes, task):
     run = Run(CONFIGS[task](), shapes(task))
-    reading._latest.clear()
-    dataset = run.dataset("train")
+    with library_scope(run.cfg):
+        dataset = DATASETS.build(run.cfg.train_dataloader.dataset)
     copy = pickle.loads(pickle.dumps(dataset.get_subset([3, 1])))
     assert (len(dataset), len(copy)) == (12, 2)
     assert copy[1]["img_path"] == dataset.get_data_info(1)["img_path"]
@@ -71,7 +72,7 @@ def test_a_dataset_wrapper_stays(tmp_path):
     assert len(Run(cfg, tmp_path).dataset("train")) == 12
 
 
-@pytest.mark.parametrize("task", Task)
+@pytest.mark.parametrize("task", TASK_NAMES)
 def test_a_missing_dataset_is_explained(tmp_path, monkeypatch, quick_config, task):
     monkeypatch.chdir(tmp_path)
     cfg = Config.fromfile(quick_config(task))
@@ -99,7 +100,9 @@ def test_a_dataset_with_settings_of_its_own_is_left_alone(tmp_path):
         Run(cfg, None, training=False, classes=["bee", "ant"])
 
 
-@pytest.mark.parametrize(("data", "config"), [(a, b) for a in Task for b in Task if a != b])
+@pytest.mark.parametrize(
+    ("data", "config"), [(a, b) for a in TASK_NAMES for b in TASK_NAMES if a != b]
+)
 def test_data_for_another_task_is_refused(shapes, data, config):
     with pytest.raises(UserError, match=f"holds {data} data, but {config} data is needed"):
         Run(CONFIGS[config](), shapes(data))
@@ -107,12 +110,12 @@ def test_data_for_another_task_is_refused(shapes, data, config):
 
 def test_data_for_two_tasks_is_settled_by_the_task(tmp_path):
     write_coco(write_masks(tmp_path, [stripes(0, 1)]), train=cats_and_dogs())
-    with pytest.raises(UserError, match="--task det or --task seg"):
+    with pytest.raises(UserError, match="--task detection or --task segmentation"):
         check_data(tmp_path)
-    assert check_data(tmp_path, task=Task.SEGMENTATION)["classes"] == ["0", "1"]
+    assert check_data(tmp_path, task="segmentation")["classes"] == ["0", "1"]
 
 
-@pytest.mark.parametrize("task", Task)
+@pytest.mark.parametrize("task", TASK_NAMES)
 def test_the_command_prints_json_alone_and_draws_a_sheet(tmp_path, capsys, shapes, task):
     sheet = tmp_path / "sheet.jpg"
     assert main(["check_data", str(shapes(task)), "--json", "--sheet", str(sheet)]) == 0

@@ -9,16 +9,18 @@ from pathlib import Path
 
 import pytest
 import torch
+from data_builders import TASK_NAMES
 from mmengine.registry import DATASETS
 from probes import assert_same_weights
 
 import shiftvit_mm
 from shiftvit_mm.checkpoint.format import read_checkpoint
 from shiftvit_mm.data import prepare_data
-from shiftvit_mm.engine.loops.loader import build_loader, seed_everything
+from shiftvit_mm.engine.loops.loader import TrainLoader
+from shiftvit_mm.engine.loops.sampler import seed_everything
 from shiftvit_mm.engine.resolve.plan import make_plan
 from shiftvit_mm.models.build import build_model, library_scope
-from shiftvit_mm.tasks import Task
+from shiftvit_mm.tasks import task_of
 from shiftvit_mm.utils.config_files import load_config
 
 TESTS = Path(__file__).parents[1]
@@ -49,7 +51,12 @@ def environment(**extra):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = str(probe.getsockname()[1])
-    settings = dict(PYTHON=sys.executable, PYTHONPATH=str(TESTS), PORT=port, OMP_NUM_THREADS="1")
+    settings = dict(
+        PYTHON=sys.executable,
+        PYTHONPATH=os.pathsep.join(map(str, (TESTS, TESTS.parent))),
+        PORT=port,
+        OMP_NUM_THREADS="1",
+    )
     return os.environ | settings | {"CUDA_VISIBLE_DEVICES": ""} | extra
 
 
@@ -69,7 +76,7 @@ def jobs(shapes, quick_config, tmp_path_factory):
         f"model.{head}_head.norm_cfg": dict(type="GN", num_groups=2)
         for head in ("decode", "auxiliary")
     }
-    variants = {task.value: (task, {}) for task in Task}
+    variants = {task: (task, {}) for task in TASK_NAMES}
     variants |= {"segmentation": ("segmentation", no_statistics), "sync": ("segmentation", {})}
     jobs = {
         name: dict(
@@ -105,13 +112,15 @@ def first_gradient(work_dir):
 def mean_gradient_by_hand(job):
     cfg = load_config(job["config"], job["cfg_options"] | {"train_dataloader.num_workers": 0})
     with library_scope(cfg):
-        prepare_data(cfg, Path(job["data"]), training=True)
+        prepare_data(cfg, task_of(cfg).data, Path(job["data"]), training=True)
         dataset = DATASETS.build(cfg.train_dataloader.dataset)
         plan = make_plan(cfg, len(dataset), 1, iters=1, batch_size=8)
         model = build_model(cfg).train()
     # The learning rate was 0, so the saved weights are the initial ones.
     model.load_state_dict(read_checkpoint(Path(job["work_dir"], "last.pth")).tensors)
-    for draw, batch in build_loader(dataset, cfg.train_dataloader, plan, seed=0, rank=0):
+    for draw, batch in TrainLoader(
+        dataset, cfg.train_dataloader, plan, 0, torch.device("cpu")
+    ).stream(0):
         seed_everything(draw.model_seed)
         losses = model(**model.data_preprocessor(batch, True), mode="loss")
         (model.parse_losses(losses)[0] / 4).backward()
@@ -119,7 +128,7 @@ def mean_gradient_by_hand(job):
 
 
 def test_two_processes_and_accumulation_give_the_mean_gradient_and_the_same_scores(jobs, tmp_path):
-    for task in Task:
+    for task in TASK_NAMES:
         job = jobs[task]
         alone = shiftvit_mm.train(**job | {"work_dir": tmp_path / task})
         expected = mean_gradient_by_hand(job)

@@ -1,5 +1,6 @@
 import pytest
 import torch
+from data_builders import TASK_NAMES
 from safetensors.torch import save_file
 
 import shiftvit_mm
@@ -7,13 +8,12 @@ from shiftvit_mm.checkpoint.format import Checkpoint, read_checkpoint
 from shiftvit_mm.checkpoint.loading import load_weights, start_from
 from shiftvit_mm.errors import UserError
 from shiftvit_mm.models.build import build_model
-from shiftvit_mm.tasks import Task
 from shiftvit_mm.utils.config_files import load_config
 
 SHAPES = ["circle", "square", "triangle"]
 
 
-@pytest.mark.parametrize("task", Task)
+@pytest.mark.parametrize("task", TASK_NAMES)
 @pytest.mark.parametrize("through", ["init_cfg", "--pretrained"])
 def test_pretrained_tensors_are_in_place_at_the_first_step(
     task, through, run, quick_config, tmp_path

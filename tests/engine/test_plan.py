@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from mmengine.registry import PARAM_SCHEDULERS
 
-from shiftvit_mm.engine.loops.loader import StepSampler
+from shiftvit_mm.engine.loops.sampler import StepSampler
 from shiftvit_mm.engine.resolve.plan import make_plan
 from shiftvit_mm.errors import UserError
 from shiftvit_mm.utils.config_files import load_config

@@ -5,13 +5,13 @@ import signal
 
 import pytest
 import torch
+from data_builders import TASK_NAMES
 from probes import CountReads, assert_same_weights
 
 from shiftvit_mm.checkpoint.format import read_checkpoint
+from shiftvit_mm.checkpoint.writing import write_checkpoint
 from shiftvit_mm.engine.loops.stop_signals import stop_signals
-from shiftvit_mm.engine.work_dir.checkpoints import write_checkpoint
 from shiftvit_mm.errors import UserError
-from shiftvit_mm.tasks import Task
 from shiftvit_mm.utils.config_files import load_config
 
 EVERY_STEP = {"default_hooks.checkpoint.interval": 1}
@@ -31,7 +31,7 @@ def step_of(path):
     return read_checkpoint(path).meta["step"]
 
 
-@pytest.mark.parametrize("task", Task)
+@pytest.mark.parametrize("task", TASK_NAMES)
 def test_a_stopped_run_ends_as_an_unbroken_one(task, run, tmp_path):
     drop_path = {"model.backbone.drop_path_rate": 0.3}
     unbroken = run(task, "unbroken", options=drop_path)

@@ -10,12 +10,12 @@ from pathlib import Path
 
 import pytest
 import torch
+from data_builders import TASK_NAMES
 
 import shiftvit_mm
 from shiftvit_mm.checkpoint.format import FORMAT_VERSION, read_checkpoint
-from shiftvit_mm.tasks import Task
 
-pytestmark = pytest.mark.parametrize("task", Task)
+pytestmark = pytest.mark.parametrize("task", TASK_NAMES)
 
 
 @pytest.fixture(params=range(1, FORMAT_VERSION + 1), ids="format_{}".format)

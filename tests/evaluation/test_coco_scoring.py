@@ -73,7 +73,7 @@ def pycocotools_scores(annotation_file, guesses):
 
 def score_file(run, folder, entries):
     (folder / "results.txt").write_text(json.dumps(entries))
-    return score_predictions(run.cfg, folder / "results.txt")
+    return score_predictions(run.data.bind(run.cfg.test_evaluator), folder / "results.txt")
 
 
 @settings(max_examples=6)

@@ -16,7 +16,7 @@ from shiftvit_mm.reproduce.datasets import DATASETS
 
 @pytest.fixture
 def arguments(shapes, tmp_path):
-    data = [word for d in DATASETS for word in ("--data-for", d.name, str(shapes(d.task)))]
+    data = [word for d in DATASETS for word in ("--data-for", d.name, str(shapes(d.task.name)))]
     return lambda table, *more: [
         *("reproduce", table, "--quick", "--work-dir", str(tmp_path), *data, *more)
     ]
@@ -57,7 +57,7 @@ def test_a_killed_table_skips_what_finished_and_resumes_the_rest(arguments, tmp_
     # The run saves after every step, so that the kill finds a checkpoint in mid-run.
     script = (
         "import sys, shiftvit_mm.cli, shiftvit_mm.engine.work_dir.train_state as state;"
-        "state.RunState.timer_is_due = lambda self: True; shiftvit_mm.cli.main(sys.argv[1:])"
+        "state.TrainState.timer_is_due = lambda self: True; shiftvit_mm.cli.main(sys.argv[1:])"
     )
     with subprocess.Popen([sys.executable, "-c", script, *command]) as process:
         while process.poll() is None and not (root / row / "train/last.pth").exists():

@@ -67,4 +67,4 @@ def run(args: Namespace) -> None:
         seed=args.seed,
         cfg_options=args.cfg_options,
     )
-    options.print_result(result.work_dir, result.metrics)
+    options.print_result(result.work_dir, result.main_metrics)

@@ -13,6 +13,7 @@ from ..findings import Findings
 from ..listing import has_images, image_names
 from ..source import UNSPLIT, Location, Source, by_split, subfolders
 from ..text import clean_name, on_disk, read_lines, some
+from .registry import Format, register_format
 
 _LIST_LINE = re.compile(r"(.+?)\s+(\d{1,6})")
 
@@ -145,3 +146,15 @@ def _read_part(entries: list[Entry], labels: dict[Key, int], findings: Findings)
         if header
     ]
     return Part(samples, findings)
+
+
+register_format(
+    Format(
+        name="class_folders",
+        task="classification",
+        layout="{train,val}/CLASS/a.jpg, or train/ and val/ with meta/{train,val}.txt",
+        find=find,
+        read=read,
+        is_fallback=True,  # Almost any folder of folders passes for it.
+    )
+)

@@ -15,8 +15,7 @@ from ..text import path_parts
 from .coco_files import CocoFile, Id, as_id, find
 from .coco_objects import CocoObject, ObjectReader
 from .image_index import ImageIndex
-
-__all__ = ["CocoCorpus", "find", "read"]
+from .registry import Format, register_format
 
 _PLACEHOLDERS = {"_background_", "__background__", "__ignore__"}
 
@@ -194,3 +193,15 @@ def _note_missing_masks(parts: dict[str, Part]) -> None:
             for found in map(CocoObject._make, sample.target):
                 if found.mask is None and not found.crowd:
                     findings.add("noted", reason, sample.path)
+
+
+register_format(
+    Format(
+        name="coco",
+        task="detection",
+        layout="COCO JSON: annotations/instances_{train,val}.json with the images in train/ and "
+        "val/, or a Roboflow, CVAT, Label Studio or labelme export in COCO format",
+        find=find,
+        read=read,
+    )
+)

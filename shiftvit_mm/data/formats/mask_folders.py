@@ -23,6 +23,7 @@ from .mask_values import (
     classes_from_values,
     scan_mask,
 )
+from .registry import Format, register_format
 
 _MASK_FOLDERS = {
     *("masks", "mask", "labels", "label", "annotations", "annotation"),
@@ -176,3 +177,15 @@ def _read_part(scans: dict[str, MaskScan], coding: MaskCoding, findings: Finding
         if header and (upright := is_upright(header, scan.size, path, findings)) is not None:
             samples.append(Sample(path, *scan.size, upright, labels, scan.path))
     return Part(samples, findings)
+
+
+register_format(
+    Format(
+        name="mask_folders",
+        task="segmentation",
+        layout="images/{train,val}/a.jpg with masks/{train,val}/a.png and a classes.txt, or the "
+        "layout of ADE20K or VOC",
+        find=find,
+        read=read,
+    )
+)

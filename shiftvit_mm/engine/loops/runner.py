@@ -8,6 +8,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+import torch
 from mmengine import Config
 from mmengine.dist import barrier, get_rank
 from mmengine.logging import MMLogger
@@ -21,8 +22,25 @@ _REPLACED_HOOKS = ("runtime_info", "timer", "sampler_seed", "logger", "checkpoin
 
 
 class QuietRunner(Runner):
-    def __init__(self, cfg: Config, model: nn.Module, work_dir: Path, log_name: str) -> None:
-        self._log_file = work_dir / log_name
+    """A runner whose loops are attached after it is built.
+
+    Args:
+        cfg: A resolved config, for its hooks, visualizer, seed and environment.
+        model: The built model.
+        device: Where the model runs.
+        log_file: The log, in the work dir.
+        resume: Whether the run goes on from a checkpoint, which hooks ask.
+    """
+
+    def __init__(
+        self,
+        cfg: Config,
+        model: nn.Module,
+        device: torch.device,
+        log_file: Path,
+        resume: bool = False,
+    ) -> None:
+        self.device, self._log_file = device, log_file
         visualizer = dict(cfg.get("visualizer") or {"type": "Visualizer"})
         visualizer.pop("name", None)
         # history.json stands in for the local backend; TensorBoard and the like still work.
@@ -30,10 +48,10 @@ class QuietRunner(Runner):
         visualizer["vis_backends"] = [b for b in backends if b["type"] != "LocalVisBackend"] or None
         super().__init__(
             model,
-            str(work_dir),
+            str(log_file.parent),
             default_hooks={**cfg.get("default_hooks", {}), **dict.fromkeys(_REPLACED_HOOKS)},
             custom_hooks=cfg.get("custom_hooks"),
-            resume=bool(cfg.get("resume")),
+            resume=resume,
             launcher=cfg.get("launcher", "none"),
             env_cfg=cfg.get("env_cfg", {}),
             log_level=cfg.get("log_level", "INFO"),

@@ -11,15 +11,15 @@ from mmengine.optim import OptimWrapper
 from torch import Tensor, nn
 
 from ...models.build import unwrap
-from ...ops.dispatch import autocast, select_device
-from .loader import Draw, seed_everything
+from ...ops.dispatch import autocast
+from .sampler import MicroBatch, seed_everything
 
 _INITIAL_LOSS_SCALE = 4096.0
 
 
 @dataclass(frozen=True)
 class Gradient:
-    """What `Stepper.accumulate` found. `loss` and `norm` are still on the device."""
+    """What `TrainStep.accumulate` found. `loss` and `norm` are still on the device."""
 
     loss: Tensor
     norm: Tensor
@@ -27,14 +27,23 @@ class Gradient:
     indices: list[int]
 
 
-def mean_over_processes(*values: Tensor | float) -> list[float]:
+def mean_over_processes(device: torch.device, *values: Tensor | float) -> list[float]:
     """Agree on a few numbers in one exchange, which is the step's only wait for the device."""
-    stacked = torch.stack([torch.as_tensor(v, device=select_device()).float() for v in values])
+    stacked = torch.stack([torch.as_tensor(v, device=device).float() for v in values])
     all_reduce(stacked, op="mean")
     return stacked.tolist()
 
 
-class Stepper:
+class TrainStep:
+    """The forward and backward passes of a step, and its update.
+
+    Args:
+        model: The model on its device, in its DDP wrapper if it has one.
+        optimizer: mmengine's plain wrapper: this class autocasts and scales the loss.
+        accumulation: The micro-batches in a step.
+        dtype: The autocast type, or None for float32.
+    """
+
     def __init__(
         self,
         model: nn.Module,
@@ -45,28 +54,28 @@ class Stepper:
         self.model: Any = model
         self.optimizer = optimizer
         self.accumulation = accumulation
-        self.dtype = dtype
+        self.device, self.dtype = next(model.parameters()).device, dtype
         self.scaler = torch.amp.GradScaler(
-            select_device().type, _INITIAL_LOSS_SCALE, enabled=dtype == torch.float16
+            self.device.type, _INITIAL_LOSS_SCALE, enabled=dtype == torch.float16
         )
         self._parameters = list(model.parameters())
         self._statistics = [b for n, b in model.named_buffers() if ".running_" in n]
         self._statistics_before = torch.empty(0)
 
-    def accumulate(self, batches: Iterable[tuple[Draw, dict[str, Any]]]) -> Gradient:
+    def accumulate(self, batches: Iterable[tuple[MicroBatch, dict[str, Any]]]) -> Gradient:
         """Leave the mean gradient of this step's micro-batches, over all processes, in place."""
         module = unwrap(self.model)
         if self._statistics:
             self._statistics_before = torch.cat(self._statistics)
         terms: dict[str, Any] = {}
         indices: list[int] = []
-        for number, (draw, batch) in enumerate(batches, start=1):
-            seed_everything(draw.model_seed)
-            indices += draw.indices
+        for number, (micro_batch, batch) in enumerate(batches, start=1):
+            seed_everything(micro_batch.model_seed)
+            indices += micro_batch.indices
             waits = number < self.accumulation and module is not self.model
             with self.model.no_sync() if waits else nullcontext():
                 inputs = module.data_preprocessor(batch, True)
-                with autocast(select_device(), self.dtype):
+                with autocast(self.device, self.dtype):
                     losses = self.model(**inputs, mode="loss")
                 loss, logged = module.parse_losses(losses)
                 self.scaler.scale(loss / self.accumulation).backward()

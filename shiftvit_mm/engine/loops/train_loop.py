@@ -11,15 +11,14 @@ from typing import Any
 from mmengine.dist import all_gather_object, is_main_process
 from mmengine.hooks import Hook
 from mmengine.runner import BaseLoop, Runner
-from torch.utils.data import DataLoader
 
 from ...errors import UserError, listed
+from ...evaluation.main_metrics import format_scores, main_scores
 from ...utils.console import progress_bar, say
 from ...utils.files import write_json
 from ..resolve.plan import Plan
-from ..work_dir.history import format_scores, headline
-from ..work_dir.train_state import RunState
-from .loader import stream
+from ..work_dir.train_state import TrainState
+from .loader import TrainLoader
 from .step import Gradient, mean_over_processes
 from .stop_signals import StopRequest
 
@@ -28,10 +27,10 @@ _LONGEST_LOG_INTERVAL = 50
 _NAMED_FILES = 4
 
 
-class StepLoop(BaseLoop):
+class TrainLoop(BaseLoop):
     """Trains to `plan.steps`, saving and validating on the way. `run` returns the last scores."""
 
-    def __init__(self, runner: Runner, dataloader: DataLoader[Any], plan: Plan) -> None:
+    def __init__(self, runner: Runner, dataloader: TrainLoader, plan: Plan) -> None:
         super().__init__(runner, dataloader)
         self.plan = plan
         self.iter = 0
@@ -47,7 +46,7 @@ class StepLoop(BaseLoop):
     def epoch(self) -> int:
         return self.iter // self.plan.steps_per_epoch
 
-    def run(self, state: RunState) -> dict[str, float]:
+    def run(self, state: TrainState) -> dict[str, float]:
         self._state = state
         self._scores: dict[str, float] = {}
         self.runner.call_hook("before_train")
@@ -63,7 +62,7 @@ class StepLoop(BaseLoop):
         if self.plan.validates_at(self.iter):
             self._validate()  # Checkpoints are saved before their validation.
         else:
-            self.runner.val_loop.rehearse()
+            self.runner.val_loop.sanity_check()
         with progress_bar(
             total=self.max_iters, initial=self.iter, desc="train", unit="step"
         ) as bar:
@@ -75,7 +74,7 @@ class StepLoop(BaseLoop):
         epoch_hooks = any(_acts_per_epoch(hook) for hook in self.runner.hooks)
         self.runner.call_hook("before_train_epoch")
         self.runner.model.train()
-        with closing(stream(self.dataloader, self.iter)) as batches:
+        with closing(self.dataloader.stream(self.iter)) as batches:
             while self.iter < self.max_iters and not self.stop_training:
                 self._run_step(batches, bar)
                 if epoch_hooks and self.iter % self.plan.steps_per_epoch == 0:
@@ -89,16 +88,16 @@ class StepLoop(BaseLoop):
         )
         runner.call_hook("before_train_iter", batch_idx=self.iter, data_batch=None)
         started, lr = time.perf_counter(), state.learning_rate()
-        gradient = state.stepper.accumulate(self._timed(islice(batches, self.plan.accumulation)))
+        gradient = state.train_step.accumulate(self._timed(islice(batches, self.plan.accumulation)))
         loss, norm, stop, timer = mean_over_processes(
-            gradient.loss, gradient.norm, self._stop.made, state.timer_is_due()
+            runner.device, gradient.loss, gradient.norm, self._stop.made, state.timer_is_due()
         )
         if math.isfinite(loss + norm):
-            state.stepper.update()
+            state.train_step.update()
             self._skipped_in_a_row = 0
             state.history.note({**gradient.terms, "loss": loss, "grad_norm": norm})
         else:
-            state.stepper.discard()
+            state.train_step.discard()
             self._count_skip(gradient, math.isfinite(loss))
         state.history.note({"time": time.perf_counter() - started, "data_time": self._waited})
         runner.call_hook(
@@ -141,7 +140,7 @@ class StepLoop(BaseLoop):
         # Every process is here. Those whose own loss is to blame name their files.
         suspects = gradient.indices if loss_is_finite or not gradient.loss.isfinite() else []
         indices = [index for part in all_gather_object(suspects) for index in part]
-        samples = self.dataloader.dataset.samples
+        samples = self.dataloader.dataset
         files = [str(samples.get_data_info(index).get("img_path")) for index in indices]
         batch = f"step {self.iter + 1} ({listed(files, _NAMED_FILES)})"
         self._skipped_in_a_row += 1
@@ -162,7 +161,7 @@ class StepLoop(BaseLoop):
     def _validate(self) -> None:
         with self._stop.immediate():
             self._scores = self.runner.val_loop.run()
-        say(f"step {self.iter}: {format_scores(headline(self._scores))}")
+        say(f"step {self.iter}: {format_scores(main_scores(self._scores, self._state.metrics))}")
         self.runner.visualizer.add_scalars(self._scores, step=self.iter)
         self._state.record_validation(self.iter, self._scores)
         if is_main_process() and (self.iter == self.max_iters or self.stop_training):

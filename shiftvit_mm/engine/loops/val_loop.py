@@ -5,29 +5,38 @@ from itertools import groupby
 from typing import Any
 
 import torch
-from mmengine.runner import Runner, ValLoop
+from mmengine.runner import ValLoop
 from torch import Tensor
 
 from ...errors import UserError
 from ...models.build import unwrap, use_compact_outputs
-from ...ops.dispatch import autocast, select_device
-from ...tasks import Task
-from ...utils.console import passing_bar
-from ..failures import explained_failures
+from ...ops.dispatch import autocast
+from ...utils.console import transient_bar
+from ..failures import explain_failures
+from .runner import QuietRunner
 
 
-class ScoreLoop(ValLoop):
+class ValidationLoop(ValLoop):
+    """mmengine's loop, without padding.
+
+    Args:
+        runner: Holds the model and the hooks.
+        dataloader: The settings of the validation or test loader.
+        evaluator: The settings of its metrics.
+        dtype: The autocast type, or None for float32.
+    """
+
     def __init__(
-        self, runner: Runner, dataloader: Any, evaluator: Any, dtype: torch.dtype | None = None
+        self, runner: QuietRunner, dataloader: Any, evaluator: Any, dtype: torch.dtype | None
     ) -> None:
         super().__init__(runner, dataloader, evaluator)
         self.dtype = dtype
         # The libraries' visualization hooks draw only from full-size outputs.
         if not any(getattr(hook, "draw", False) for hook in runner.hooks):
-            use_compact_outputs(unwrap(runner.model), Task.of(runner.cfg))
+            use_compact_outputs(unwrap(runner.model))
 
     def run(self) -> dict[str, float]:
-        with passing_bar(total=len(self.dataloader), desc="score") as self._bar:
+        with transient_bar(total=len(self.dataloader), desc="score") as self._bar:
             return {name: float(value) for name, value in super().run().items()}
 
     def run_iter(self, idx: int, data_batch: Any) -> None:
@@ -38,13 +47,13 @@ class ScoreLoop(ValLoop):
         )
         self._bar.update()
 
-    def rehearse(self) -> None:
+    def sanity_check(self) -> None:
         """Score one batch, so that a fault shows before the training and not after it."""
         loader = self.dataloader
         indices = next(iter(loader.batch_sampler))
         self.runner.model.eval()
         try:
-            with explained_failures():
+            with explain_failures():
                 self._process(loader.collate_fn([loader.dataset[index] for index in indices]))
         except UserError:
             raise
@@ -60,7 +69,7 @@ class ScoreLoop(ValLoop):
 
     @torch.no_grad()
     def _process(self, batch: Any) -> list[Any]:
-        with autocast(select_device(), self.dtype):
+        with autocast(self.runner.device, self.dtype):
             # test_step, since test-time augmentation wraps only that.
             outputs = [o for part in _by_size(batch) for o in self.runner.model.test_step(part)]
         self.evaluator.process(data_samples=outputs, data_batch=batch)

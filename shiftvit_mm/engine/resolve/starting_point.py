@@ -36,9 +36,16 @@ def choose_pretrained(cfg: Config, pretrained: str | Path | None) -> None:
         cfg.model.backbone.init_cfg = None
 
 
-def find_starting_point(cfg: Config, store: CheckpointStore, resume: bool | Path) -> StartingPoint:
+def find_starting_point(
+    cfg: Config, store: CheckpointStore, resume: bool | Path, steps: int
+) -> StartingPoint:
     if resume and (found := _checkpoint_to_resume(store, resume)):
         path, checkpoint = found
+        if checkpoint.meta["step"] > steps:
+            raise UserError(
+                f"The run is at step {checkpoint.meta['step']}, past this recipe's {steps}. "
+                "Resume with the flags that it was started with."
+            )
         return StartingPoint(
             f"Resuming {path} at step {checkpoint.meta['step']}.", checkpoint, True
         )

@@ -1,59 +1,12 @@
 """A work dir's checkpoints: `last.pth`, the few before it, and `best.pth`."""
 
-from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import torch
-from mmengine import Config
-from mmengine.utils import apply_to
-from torch import Tensor
-
-from ...checkpoint.format import FORMAT_VERSION, Checkpoint, DamagedCheckpointError, read_checkpoint
+from ...checkpoint.format import Checkpoint, DamagedCheckpointError, read_checkpoint
+from ...checkpoint.writing import write_checkpoint
 from ...errors import UserError
-from ...tasks import Task
 from ...utils.console import say
-from ...utils.files import write_atomically
-from ...version import __version__
-
-_DATASET_KEYS = ("classes", "palette", "category_ids", "held_out")
-
-
-def plain(value: Any) -> Any:
-    """`value` as the built-in containers and scalars that `weights_only` admits."""
-    if isinstance(value, Mapping):
-        return {plain(key): plain(item) for key, item in value.items()}
-    if isinstance(value, list | range):
-        return [plain(item) for item in value]
-    if isinstance(value, tuple):
-        return tuple(plain(item) for item in value)
-    if isinstance(value, np.ndarray | np.generic):
-        return value.tolist()
-    is_plain = value is None or type(value) in (bool, int, float, str) or isinstance(value, Tensor)
-    return value if is_plain else str(value)
-
-
-def describe_run(cfg: Config, metainfo: Mapping[str, Any]) -> dict[str, Any]:
-    """The `meta` that every checkpoint of a run shares."""
-    return {
-        "format_version": FORMAT_VERSION,
-        "shiftvit_mm": __version__,
-        "task": Task.of(cfg).value,
-        "config": plain(cfg.to_dict()),
-        "dataset_meta": plain({k: metainfo[k] for k in _DATASET_KEYS if k in metainfo}),
-    }
-
-
-def write_checkpoint(
-    path: Path, content: dict[str, Any], before_replacing: Callable[[], None] = lambda: None
-) -> None:
-    with write_atomically(path) as partial:
-        # Through a Python file, a full disk raises an OSError that names it. Tensors go to the
-        # CPU so that the file opens on any machine.
-        with partial.open("wb") as file:
-            torch.save(apply_to(content, torch.is_tensor, Tensor.cpu), file)
-        before_replacing()
 
 
 class CheckpointStore:

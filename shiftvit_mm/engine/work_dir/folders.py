@@ -52,13 +52,14 @@ def _numbered(name: str, number: int) -> Path:
 
 
 def broadcast_path(folder: Path) -> Path:
+    """Return the first process's `folder` in every process."""
     choice = [folder]
     broadcast_object_list(choice)
     return choice[0]
 
 
 @contextmanager
-def claimed(folder: Path, *, resume: bool) -> Iterator[None]:
+def lock_work_dir(folder: Path, *, resume: bool) -> Iterator[None]:
     """Hold `folder` for one training run."""
     if not resume and holds_a_run(folder):
         raise UserError(

@@ -1,26 +1,15 @@
 """A run's losses and scores over time, and their plot."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from torch import Tensor
 
+from ...evaluation.main_metrics import Metric, main_scores
 from ...utils.files import write_atomically, write_json
-
-_HEADLINE_METRICS = ("coco/bbox_mAP", "coco/segm_mAP", "mIoU", "accuracy/top1")
-
-
-def headline(metrics: Mapping[str, float]) -> dict[str, float]:
-    """The figures that the papers report, or the first one of some other evaluator."""
-    names = [name for name in _HEADLINE_METRICS if name in metrics] or list(metrics)[:1]
-    return {name: metrics[name] for name in names}
-
-
-def format_scores(metrics: Mapping[str, float]) -> str:
-    return ", ".join(f"{name} {value:.4g}" for name, value in metrics.items())
 
 
 class History:
@@ -49,10 +38,10 @@ class History:
     def state_dict(self) -> dict[str, Any]:
         return {"training": self.training, "validation": self.validation}
 
-    def write(self, work_dir: Path) -> None:
+    def write(self, work_dir: Path, metrics: Sequence[Metric]) -> None:
         write_json(work_dir / "history.json", self.state_dict())
         with write_atomically(work_dir / "curves.png") as partial:
-            self._draw()
+            self._draw(metrics)
             self._panels[0].figure.savefig(partial, dpi=110)
 
     @cached_property
@@ -62,12 +51,12 @@ class History:
 
         return Figure(figsize=(12, 3.6), layout="constrained").subplots(1, 3)
 
-    def _draw(self) -> None:
+    def _draw(self, metrics: Sequence[Metric]) -> None:
         losses = dict.fromkeys(name for row in self.training for name in row if "loss" in name)
-        scores = headline({k: v for row in self.validation for k, v in row.items() if k != "step"})
+        scored = {k: v for row in self.validation for k, v in row.items() if k != "step"}
         panels = {
             "Training loss": (self.training, list(losses), "-"),
-            "Validation": (self.validation, list(scores), "o-"),
+            "Validation": (self.validation, list(main_scores(scored, metrics)), "o-"),
             "Learning rate": (self.training, ["lr"], "-"),
         }
         for axes, (title, (rows, names, style)) in zip(self._panels, panels.items(), strict=True):

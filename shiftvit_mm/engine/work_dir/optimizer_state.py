@@ -6,8 +6,8 @@ from typing import Any
 from mmengine.optim import OptimWrapper
 from torch import nn
 
+from ...checkpoint.writing import to_builtins
 from ...errors import UserError
-from .checkpoints import plain
 
 _SCHEDULE_PARTS = ("optim_wrapper", "param_scheduler")
 
@@ -21,7 +21,7 @@ def optimizer_state(
         # By name, so that a change of grouping cannot hand one tensor another's moments.
         "moments": {name: state[p] for name, p in model.named_parameters() if p in state},
         "groups": [
-            plain({key: value for key, value in group.items() if key != "params"})
+            to_builtins({key: value for key, value in group.items() if key != "params"})
             for group in wrapper.param_groups
         ],
         "schedulers": [scheduler.state_dict() for scheduler in schedulers],

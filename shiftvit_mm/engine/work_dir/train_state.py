@@ -10,27 +10,30 @@ from mmengine.runner import Runner
 
 from ...checkpoint.format import Checkpoint, DamagedCheckpointError, read_checkpoint
 from ...checkpoint.loading import load_weights
+from ...checkpoint.writing import write_checkpoint
+from ...evaluation.main_metrics import main_scores
 from ...models.build import unwrap
 from ...utils.console import say
-from ..loops.step import Stepper
+from ..loops.step import TrainStep
+from ..resolve.run import Run
 from .changes import recipe_changes, require_same_stream
-from .checkpoints import CheckpointStore, write_checkpoint
-from .history import History, headline
+from .history import History
 from .optimizer_state import optimizer_state, restore_optimizer
 
 _SHOWN_CHANGES = 12
 
 
-class RunState:
-    def __init__(
-        self, runner: Runner, stepper: Stepper, store: CheckpointStore, meta: dict[str, Any]
-    ) -> None:
-        self.stepper = stepper
+class TrainState:
+    """The weights, optimizer, history and best score of `run`."""
+
+    def __init__(self, run: Run, runner: Runner, train_step: TrainStep) -> None:
+        self.metrics = run.spec.metrics
+        self.train_step = train_step
         self.history = History()
         self._runner = runner
         self._model = unwrap(runner.model)
-        self._store = store
-        self._meta = meta
+        self._store = run.checkpoints
+        self._meta = run.meta
         self._best_score = -math.inf
         self._saved_step: int | None = None
         self._saved_at = time.monotonic()
@@ -39,7 +42,7 @@ class RunState:
 
     def learning_rate(self) -> float:
         # The wrapper's last group follows the base rate, without any multiplier.
-        return self.stepper.optimizer.param_groups[-1]["lr"]
+        return self.train_step.optimizer.param_groups[-1]["lr"]
 
     def timer_is_due(self) -> bool:
         return time.monotonic() - self._saved_at >= self._seconds_between_saves
@@ -56,9 +59,9 @@ class RunState:
         if is_main_process():
             training = {
                 "optimizer": optimizer_state(
-                    self._model, self.stepper.optimizer, self._runner.param_schedulers
+                    self._model, self.train_step.optimizer, self._runner.param_schedulers
                 ),
-                "scaler": self.stepper.scaler.state_dict(),
+                "scaler": self.train_step.scaler.state_dict(),
                 "history": self.history.state_dict(),
             }
             self._store.save(self._content(step) | {"training": training})
@@ -69,10 +72,10 @@ class RunState:
         self.history.validation.append({"step": step, **metrics})
         if not is_main_process():
             return
-        self.history.write(Path(self._runner.work_dir))
+        self.history.write(Path(self._runner.work_dir), self.metrics)
         counts = self._runner.message_hub.get_info("counts_for_best", True)
-        if counts and _score(metrics) >= self._best_score:
-            self._best_score = _score(metrics)
+        if counts and self._score(metrics) >= self._best_score:
+            self._best_score = self._score(metrics)
             write_checkpoint(self._store.best, self._content(step, metrics=metrics))
 
     def restore(self, checkpoint: Checkpoint) -> int:
@@ -92,14 +95,14 @@ class RunState:
         load_weights(self._model, Checkpoint(content["state_dict"], checkpoint.meta))
         restore_optimizer(
             self._model,
-            self.stepper.optimizer,
+            self.train_step.optimizer,
             self._runner.param_schedulers,
             training["optimizer"],
             step=step,
             changes=changes,
         )
         if training["scaler"]:
-            self.stepper.scaler.load_state_dict(training["scaler"])
+            self.train_step.scaler.load_state_dict(training["scaler"])
         self.history = History(**training["history"])
         self._saved_step = step
         return step
@@ -108,7 +111,7 @@ class RunState:
         # best.pth may be newer than the checkpoint resumed, so the file itself is the record.
         if is_main_process() and self._store.best.exists():
             try:
-                self._best_score = _score(read_checkpoint(self._store.best).meta["metrics"])
+                self._best_score = self._score(read_checkpoint(self._store.best).meta["metrics"])
             except DamagedCheckpointError:
                 say(f"{self._store.best} is damaged: the next validation replaces it.")
 
@@ -120,6 +123,5 @@ class RunState:
         self._runner.call_hook("before_save_checkpoint", checkpoint=content)
         return content
 
-
-def _score(metrics: dict[str, float]) -> float:
-    return next(iter(headline(metrics).values()), -math.inf)
+    def _score(self, scores: dict[str, float]) -> float:
+        return next(iter(main_scores(scores, self.metrics).values()), -math.inf)

@@ -29,6 +29,10 @@ def use_rle_masks(model: nn.Module) -> None:
 
 @MODELS.register_module()
 class StandardRoIHead(stock.StandardRoIHead):
+    """mmdet's `StandardRoIHead`, with its arguments. `test_cfg` also takes `mask_format`."""
+
+    use_compact_outputs = use_rle_masks
+
     def _has_our_stage(self) -> bool:
         return isinstance(self.mask_head, FCNMaskHead) and not self.with_shared_head
 
@@ -58,6 +62,10 @@ class StandardRoIHead(stock.StandardRoIHead):
 
 @MODELS.register_module()
 class CascadeRoIHead(stock.CascadeRoIHead):
+    """mmdet's `CascadeRoIHead`, with its arguments. `test_cfg` also takes `mask_format`."""
+
+    use_compact_outputs = use_rle_masks
+
     def _has_our_stages(self) -> bool:
         return all(isinstance(head, FCNMaskHead) for head in self.mask_head)
 

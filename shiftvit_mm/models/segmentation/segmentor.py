@@ -25,6 +25,10 @@ def use_labels_only(model: nn.Module) -> None:
 
 @MODELS.register_module()
 class EncoderDecoder(stock.EncoderDecoder):
+    """mmseg's `EncoderDecoder`, with its arguments. `test_cfg` also takes `labels_only`."""
+
+    use_compact_outputs = use_labels_only
+
     def predict(
         self, inputs: Tensor, data_samples: list[SegDataSample] | None = None
     ) -> list[SegDataSample]:

@@ -1,29 +1,21 @@
-"""Equal work for models with random weights: generated photos, labels and proposals."""
+"""Equal work for detectors with random weights: generated objects and proposals."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
-from mmengine.structures import InstanceData, PixelData
+from mmengine.structures import InstanceData
 from torch import Tensor, nn
 
-from ..tasks import Task
-
-Size = tuple[int, int]
+from ..models.head_layers import roi_stages
+from .spec import Size
 
 # A COCO photo has about this many objects, and a trained model some good proposals for each.
 _OBJECTS = 8
 _PROPOSALS_PER_OBJECT = 8
-
-
-@dataclass(frozen=True)
-class Workload:
-    """`sample` labels one training image. `steady` edits a model so that its work is fixed."""
-
-    sample: Callable[[Size], Any]
-    steady: Callable[[Any], None] = lambda model: None
+# The regions by which the papers count a detector's cost.
+_PROPOSALS = 1000
+_MASKS = 100
 
 
 def _boxes(count: int, size: Size, generator: torch.Generator) -> Tensor:
@@ -47,7 +39,7 @@ def _proposals(count: int, size: Size) -> Tensor:
     return torch.cat([near, _boxes(count, size, generator)])[:count]
 
 
-def _detection_sample(size: Size) -> Any:
+def label_image(size: Size) -> Any:
     from mmdet.structures import DetDataSample
     from mmdet.structures.mask import BitmapMasks
 
@@ -60,7 +52,7 @@ def _detection_sample(size: Size) -> Any:
     return DetDataSample(metainfo=dict(img_shape=size), gt_instances=truth)
 
 
-def _steady_detector(model: Any) -> None:
+def fix_proposals(model: Any) -> None:
     """The RPN does all its work, then fixed boxes replace its own. Each is detected as it is."""
     propose = model.rpn_head.predict_by_feat
 
@@ -80,21 +72,25 @@ def _steady_detector(model: Any) -> None:
             nn.init.constant_(head.fc_cls.bias[:1], 5)
 
 
-def _segmentation_sample(size: Size) -> Any:
-    from mmseg.structures import SegDataSample
-
-    labels = torch.randint(2, (1, *size), generator=torch.Generator().manual_seed(0))
-    return SegDataSample(gt_sem_seg=PixelData(data=labels))
-
-
-def _classification_sample(size: Size) -> Any:
-    from mmpretrain.structures import DataSample
-
-    return DataSample(num_classes=1000).set_gt_label(0)
+def forward(model: Any, images: Tensor) -> None:
+    """A fixed number of regions goes through every stage, whatever the weights would propose."""
+    maps = model.extract_feat(images)
+    model.rpn_head(maps)
+    for branch, count in (("bbox", _PROPOSALS), ("mask", _MASKS)):
+        for extractor, head in roi_stages(model.roi_head, branch):
+            head(_pool(extractor, maps, _regions(images, count)))
 
 
-WORKLOADS = {
-    Task.DETECTION: Workload(_detection_sample, _steady_detector),
-    Task.SEGMENTATION: Workload(_segmentation_sample),
-    Task.CLASSIFICATION: Workload(_classification_sample),
-}
+def _regions(images: Tensor, per_image: int) -> Tensor:
+    """Boxes from the top left corner, from a fiftieth of the image to all of it."""
+    count, _, height, width = images.shape
+    shares = torch.logspace(-1.7, 0, per_image).repeat(count)[:, None]
+    owners = torch.arange(count).repeat_interleave(per_image)[:, None]
+    return torch.cat([owners, shares * torch.tensor([0, 0, width, height])], 1).to(images.device)
+
+
+def _pool(extractor: Any, maps: tuple[Tensor, ...], regions: Tensor) -> Tensor:
+    if regions.is_meta:  # Choosing each region's level needs values.
+        size = extractor.roi_layers[0].output_size
+        return maps[0].new_empty(len(regions), extractor.out_channels, *size)
+    return extractor(maps[: extractor.num_inputs], regions)

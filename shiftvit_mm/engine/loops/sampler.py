@@ -1,0 +1,77 @@
+"""The order of the training images. Each batch follows from the seed and the step alone.
+
+A run can therefore start at any step, with any number of workers, and read exactly what an
+unbroken run would, and no random state needs saving.
+"""
+
+import random
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch.utils.data import Sampler
+
+from ..resolve.plan import Plan
+
+
+class MicroBatch(NamedTuple):
+    """One micro-batch: its samples, and the seeds of their augmentation and of the model."""
+
+    indices: list[int]
+    loading_seed: int
+    model_seed: int
+
+
+def seed_everything(seed: int) -> None:
+    random.seed(seed)
+    np.random.seed(seed)
+    # torch.manual_seed also queues a call for each kind of device, which is slow.
+    torch.default_generator.manual_seed(seed)
+    if torch.cuda.is_initialized():
+        torch.cuda.manual_seed(seed)
+
+
+@dataclass
+class StepSampler(Sampler[MicroBatch]):
+    """One process's micro-batches from `first_step` on."""
+
+    images: int
+    plan: Plan
+    seed: int
+    rank: int = 0
+    shuffle: bool = True
+    repeats: int = 1
+    is_wide: np.ndarray | None = None
+    first_step: int = 0
+
+    def __len__(self) -> int:
+        return (self.plan.steps - self.first_step) * self.plan.accumulation
+
+    def __iter__(self) -> Iterator[MicroBatch]:
+        plan = self.plan
+        for step in range(self.first_step, plan.steps):
+            epoch, position = divmod(step, plan.steps_per_epoch)
+            if position == 0 or step == self.first_step:
+                order = self._epoch_order(epoch)
+            for slot in range(self.rank, order.shape[1], plan.processes):
+                seeds = np.random.SeedSequence((self.seed, 1, step, slot)).generate_state(2)
+                yield MicroBatch(order[position, slot].tolist(), *seeds.tolist())
+
+    def _epoch_order(self, epoch: int) -> np.ndarray:
+        """Sample indices, by step, micro-batch and place. The last step wraps around."""
+        plan = self.plan
+        generator = np.random.default_rng((self.seed, 0, epoch))
+        order = generator.permutation(self.images) if self.shuffle else np.arange(self.images)
+        if self.repeats > 1:
+            order = order.repeat(self.repeats)
+        order = np.resize(order, plan.steps_per_epoch * plan.batch_size)
+        if self.is_wide is not None:
+            # Photos of one orientation need little padding beside each other.
+            order = order[np.argsort(self.is_wide[order], kind="stable")]
+            order = generator.permutation(order.reshape(-1, plan.micro_batch))
+        elif self.repeats > 1:
+            # Deal a photo's repeats to different micro-batches, as separate GPUs would get them.
+            order = order.reshape(plan.steps_per_epoch, plan.micro_batch, -1).swapaxes(1, 2)
+        return order.reshape(plan.steps_per_epoch, -1, plan.micro_batch)

@@ -1,0 +1,150 @@
+"""Resolve a training run: the one place where its config is edited."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from mmengine import Config
+from mmengine.dist import all_gather_object, get_world_size, is_main_process
+from mmengine.registry import DATASETS
+
+from ...data import prepare_data
+from ...data.spec import DataSpec
+from ...errors import UserError
+from ...models.build import config_errors, library_scope
+from ...ops.dispatch import select_device, training_dtype
+from ...utils.config_files import config_name
+from ...utils.console import say
+from ..distributed import process_group
+from ..spec import TrainingSpec
+from ..work_dir.checkpoints import CheckpointStore
+from ..work_dir.folders import broadcast_path, holds_a_run, lock_work_dir, numbered_folder
+from .plan import make_plan
+from .run import Run
+from .starting_point import choose_pretrained, find_starting_point
+from .workers import fit_workers
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainFlags:
+    """The user's choices, which `shiftvit_mm.train` documents."""
+
+    data: str | Path | None = None
+    work_dir: str | Path | None = None
+    pretrained: str | Path | None = None
+    epochs: int | None = None
+    iters: int | None = None
+    batch_size: int | None = None
+    resume: bool | str | Path = False
+    amp: bool | None = None
+    auto_scale_lr: bool = False
+    launcher: str = "none"
+    seed: int | None = None
+    cfg_options: Mapping[str, Any] | None = None
+
+
+@contextmanager
+def resolve_training(
+    cfg: Config, flags: TrainFlags, data_spec: DataSpec, spec: TrainingSpec
+) -> Iterator[Run]:
+    """Yield the run, within its process group and library scope, and with its work dir locked.
+
+    Args:
+        cfg: A copy of the user's config, with `--cfg-options` merged. The run takes it over.
+        flags: The user's other choices.
+        data_spec: The task's part for the data.
+        spec: The task's part for the engine.
+    """
+    _apply_flags(cfg, flags)
+    resume = _resume_request(cfg, flags.resume)
+    device = select_device()
+    with process_group(cfg, flags.launcher), library_scope(cfg):
+        data = prepare_data(cfg, data_spec, flags.data, training=True)
+        say(data.summary)
+        dataset = _build_dataset(data.bind(cfg.train_dataloader.dataset))
+        plan = make_plan(
+            cfg,
+            len(dataset),
+            get_world_size(),
+            epochs=flags.epochs,
+            iters=flags.iters,
+            batch_size=flags.batch_size,
+            auto_scale_lr=flags.auto_scale_lr,
+        )
+        plan.write_into(cfg)
+        for loader in ("train_dataloader", "val_dataloader"):
+            fit_workers(cfg, loader, flags.cfg_options)
+        dtype = training_dtype(device, mixed_precision(cfg))
+        work_dir = _choose_work_dir(flags.work_dir or cfg.pop("work_dir", None), cfg, resume)
+        with lock_work_dir(work_dir, resume=bool(resume)):
+            keep = cfg.default_hooks.checkpoint.get("max_keep_ckpts", 3)
+            checkpoints = CheckpointStore(work_dir, keep)
+            yield Run(
+                _cfg=cfg,
+                data=data,
+                work_dir=work_dir,
+                device=device,
+                # The GPU kernels have no float32 form to validate in.
+                val_dtype=dtype if cfg.model.backbone.get("impl") == "fused" else None,
+                spec=spec,
+                dataset=dataset,
+                plan=plan,
+                dtype=dtype,
+                checkpoints=checkpoints,
+                start=find_starting_point(cfg, checkpoints, resume, plan.steps),
+            )
+
+
+def mixed_precision(cfg: Config) -> bool | str:
+    """The config's wish, for `training_dtype`. mmengine's `AmpOptimWrapper` counts as one."""
+    return cfg.get("mixed_precision", cfg.optim_wrapper.get("type") == "AmpOptimWrapper" or "gpu")
+
+
+def _apply_flags(cfg: Config, flags: TrainFlags) -> None:
+    if not all(cfg.get(part) for part in ("train_dataloader", "val_dataloader", "optim_wrapper")):
+        raise UserError(
+            "To train, a config needs train_dataloader, val_dataloader and optim_wrapper."
+        )
+    if flags.amp is not None:
+        cfg.mixed_precision = flags.amp
+    choose_pretrained(cfg, flags.pretrained)
+    randomness = dict(cfg.get("randomness") or {})
+    # An unstated seed is 0 and not a random one, which a resumed run could not repeat.
+    seed = (randomness.get("seed") or 0) if flags.seed is None else flags.seed
+    if not 0 <= seed < 2**32:
+        raise UserError(f"The seed must lie between 0 and {2**32 - 1}, not {seed}.")
+    cfg.randomness = randomness | {"seed": seed}
+
+
+def _resume_request(cfg: Config, flag: bool | str | Path) -> bool | Path:
+    # The saved config starts a run afresh.
+    in_config, cfg.resume = cfg.get("resume"), False
+    if not isinstance(flag, str | Path):
+        return bool(flag or in_config)
+    if not Path(flag).is_file():
+        raise UserError(f"There is no {flag} to resume. --resume alone finds the newest one.")
+    return Path(flag)
+
+
+def _build_dataset(settings: Any) -> Any:
+    with config_errors("training data"):
+        dataset = DATASETS.build(settings)
+    if len(sizes := set(all_gather_object(len(dataset)))) > 1:
+        raise UserError(
+            f"The processes found different numbers of training images: {sorted(sizes)}. "
+            "Check that every machine can read all of the data, and start again."
+        )
+    return dataset
+
+
+def _choose_work_dir(given: str | Path | None, cfg: Config, resume: bool | Path) -> Path:
+    if given:
+        return Path(given)
+    # A run's own last.pth or config.py names its folder.
+    named = Path(cfg.filename or "") if resume is True else resume
+    if named and named.name in ("last.pth", "config.py") and holds_a_run(named.parent):
+        return named.parent
+    folder = numbered_folder(config_name(cfg), latest=resume is True) if is_main_process() else None
+    return broadcast_path(folder or Path())

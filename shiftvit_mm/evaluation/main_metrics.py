@@ -1,0 +1,31 @@
+"""The few figures of an evaluator's many by which a model is judged."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Metric:
+    """A figure that the papers report.
+
+    Args:
+        name: Its name in the metafile.
+        key: Its key in `metrics.json`.
+        scale: The factor from there to the published scale.
+        multi_scale: Whether it needs test-time augmentation.
+    """
+
+    name: str
+    key: str
+    scale: float = 1
+    multi_scale: bool = False
+
+
+def main_scores(scores: Mapping[str, float], metrics: Sequence[Metric]) -> dict[str, float]:
+    """Pick `metrics` from `scores`, or else the first figure. The first one ranks checkpoints."""
+    keys = [metric.key for metric in metrics if metric.key in scores] or list(scores)[:1]
+    return {key: scores[key] for key in keys}
+
+
+def format_scores(scores: Mapping[str, float]) -> str:
+    return ", ".join(f"{name} {value:.4g}" for name, value in scores.items())
