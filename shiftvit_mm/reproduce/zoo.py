@@ -10,8 +10,9 @@ from typing import Any
 import yaml
 
 from ..errors import UserError, did_you_mean
+from ..evaluation.main_metrics import Metric
 from ..utils.paths import CONFIG_ROOT
-from .datasets import ADE20K, COCO, DATASETS, IMAGENET, Dataset, Metric
+from .datasets import ADE20K, COCO, DATASETS, IMAGENET, Dataset
 
 
 @dataclass(frozen=True)

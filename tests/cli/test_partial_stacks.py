@@ -29,7 +29,14 @@ main(["doctor"])  # Its status also depends on the rest of the environment.
 def test_a_task_needs_only_its_own_library_and_never_warns(task, shapes, quick_config, tmp_path):
     absent = [other.library for other in TASKS if other != task]
     absent += ["pycocotools"] * (task.name != "detection")
-    command = [sys.executable, "-c", SCRIPT, " ".join(absent), quick_config(task), shapes(task)]
+    command = [
+        sys.executable,
+        "-c",
+        SCRIPT,
+        " ".join(absent),
+        quick_config(task.name),
+        shapes(task.name),
+    ]
 
     result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=300)
 
