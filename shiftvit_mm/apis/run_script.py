@@ -1,4 +1,4 @@
-"""Run a script as `python SCRIPT` would, in this process, where the remedies are armed."""
+"""Run a script as `python SCRIPT` would, in this process, where our patches are applied."""
 
 import runpy
 import sys

@@ -19,6 +19,10 @@ class ComposedRulesConstructor(DefaultOptimWrapperConstructor):
     In mmengine a matching key cancels them, so a backbone's `lr_mult` brings weight decay back on
     its norms. Here each setting comes from the longest matching key that gives it. The extra rule
     `position_decay_mult` covers position tables and class tokens.
+
+    Args:
+        optim_wrapper_cfg: The config's `optim_wrapper`.
+        paramwise_cfg: Its rules by tensor.
     """
 
     def __init__(

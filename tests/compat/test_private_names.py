@@ -18,7 +18,7 @@ from torch.utils.data import DataLoader
 from torch.utils.flop_counter import FlopCounterMode
 
 import shiftvit_mm
-from shiftvit_mm.engine.failures import explained_failures
+from shiftvit_mm.engine.failures import explain_failures
 from shiftvit_mm.engine.loops.loader import TrainLoader
 from shiftvit_mm.engine.loops.runner import QuietRunner
 from shiftvit_mm.engine.resolve.plan import make_plan
@@ -165,7 +165,7 @@ def refuse(_):
 
 def test_a_workers_message_arrives_without_its_traceback():
     batches = iter(DataLoader([0], num_workers=1, collate_fn=refuse))
-    with pytest.raises(UserError, match=r"^Replace a\.jpg\.$"), explained_failures():
+    with pytest.raises(UserError, match=r"^Replace a\.jpg\.$"), explain_failures():
         next(batches)
     assert not list(batches)  # This ends the worker.
 

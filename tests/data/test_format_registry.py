@@ -3,6 +3,7 @@ import pytest
 from data_builders import save_image
 
 import shiftvit_mm
+from shiftvit_mm.checkpoint.format import read_checkpoint
 from shiftvit_mm.data.formats import FORMATS
 from shiftvit_mm.errors import UserError
 from shiftvit_mm.utils.config_files import load_config
@@ -54,7 +55,7 @@ def test_a_format_from_one_file_trains_and_its_saved_config_finds_it(tmp_path, m
             tmp_path / "mine.py", data=tmp_path / "data", work_dir=tmp_path / "run", iters=1
         )
         saved, weights = load_config(run.work_dir / "config.py"), run.work_dir / "last.pth"
-        assert shiftvit_mm.load(weights).classes.names == ("ant", "bee")
+        assert read_checkpoint(weights).classes == ["ant", "bee"]
         assert shiftvit_mm.test(saved, weights, work_dir=tmp_path / "test").metrics == run.metrics
     finally:
         FORMATS.pop("toy", None)

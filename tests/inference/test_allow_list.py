@@ -14,6 +14,7 @@ import shiftvit_mm
 from shiftvit_mm.cli import main
 from shiftvit_mm.errors import UserError
 from shiftvit_mm.inference.recipe import stored_recipe
+from shiftvit_mm.tasks import task_of
 from shiftvit_mm.utils.config_files import list_configs, load_config
 
 EXPRESSION = "open('ran', 'w')"
@@ -39,10 +40,14 @@ def save_with(task, place, value):
     return "model.pth"
 
 
+def checked(config):
+    return stored_recipe(config, task_of(config).inference)
+
+
 @pytest.mark.parametrize("name", list_configs())
 def test_every_bundled_config_is_admitted(name):
     cfg = load_config(name)
-    assert stored_recipe({"config": cfg.to_dict()}).model.type == cfg.model.type
+    assert checked(cfg.to_dict()).model.type == cfg.model.type
 
 
 @pytest.mark.parametrize(
@@ -87,7 +92,7 @@ def test_initial_weights_are_never_fetched():
     config = untrained.config("detection").to_dict()
     config["model"]["backbone"]["init_cfg"] = dict(type="Pretrained", checkpoint=EXPRESSION)
     config["model"]["pretrained"] = EXPRESSION
-    assert EXPRESSION not in str(stored_recipe({"config": config}).to_dict())
+    assert EXPRESSION not in str(checked(config).to_dict())
 
 
 def test_endless_configs_are_refused():
@@ -116,7 +121,7 @@ def test_text_is_refused_wherever_it_stands(task, data):
     )
     functools.reduce(getitem, place[:-1], config)[place[-1]] = EXPRESSION
     with pytest.raises(UserError, match="--config"):
-        stored_recipe({"config": config})
+        checked(config)
 
 
 def test_a_model_outside_the_list_loads_with_its_config():
