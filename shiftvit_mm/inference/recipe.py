@@ -73,6 +73,9 @@ def _parts(cfg: Mapping[str, Any]) -> dict[str, Any]:
 
 def _recipe(library: str, parts: Mapping[str, Any]) -> Config:
     model = _without_initial_weights(parts["model"]) | {"train_cfg": None}
+    # Every `impl` computes the same network, and the one it was trained with may not run here.
+    if isinstance(backbone := model.get("backbone"), dict) and backbone.get("impl") == "fused":
+        del backbone["impl"]
     if parts["data_preprocessor"] is not None:
         model.setdefault("data_preprocessor", parts["data_preprocessor"])
     return Config(
