@@ -12,6 +12,10 @@ from ..errors import UserError
 _HUB_FILES = ("model.safetensors", "pytorch_model.bin")
 
 
+class OfflineError(UserError):
+    """The host could not be reached, as opposed to refusing or lacking the file."""
+
+
 def fetch(source: str | PathLike[str]) -> Path:
     """Return a local file for `source`, downloading it once if it is remote."""
     name = str(source)
@@ -20,7 +24,9 @@ def fetch(source: str | PathLike[str]) -> Path:
             return _from_hub(name) if name.startswith("hf://") else _from_url(name)
         except Exception as error:  # Each client has its own family of errors.
             reason = str(error).strip().partition("\n")[0]
-            raise UserError(f"Could not download {name} ({reason}).") from error
+            unreached = isinstance(error, OSError) and not hasattr(error, "response")
+            kind = OfflineError if unreached and not hasattr(error, "code") else UserError
+            raise kind(f"Could not download {name} ({reason}).") from error
     path = Path(name).expanduser()
     if not path.is_file():
         raise UserError(
