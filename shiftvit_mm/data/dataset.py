@@ -7,12 +7,11 @@ from typing import Any, ClassVar
 import numpy as np
 from mmengine.dataset import BaseDataset
 
-from ..errors import UserError
 from ..registry import TRANSFORMS
 from ..utils.config import steps_named
 from .classes import match_labels, palette_for
 from .corpus import Corpus, Sample
-from .images import decode_image
+from .images import UnreadableImageError, decode_image
 from .reading import read_corpus
 from .source import Source
 
@@ -122,7 +121,7 @@ class LoadImage:
         path = results["img_path"]
         image = decode_image(path, upright=results["upright"])
         if image.shape[:2] != (results["height"], results["width"]):
-            raise UserError(f"{path} is not of the size that was checked. Save it again.")
+            raise UnreadableImageError(path, "is not of the size that was checked. Save it again.")
         results["img"] = image.astype(np.float32) if self.to_float32 else image
         results["img_shape"] = results["ori_shape"] = image.shape[:2]
         return results

@@ -22,6 +22,17 @@ if Image.MAX_IMAGE_PIXELS:
 StrPath = str | os.PathLike[str]
 
 
+class UnreadableImageError(UserError):
+    """An image file cannot be decoded, or is not the one that was checked."""
+
+    def __init__(self, path: StrPath, problem: str) -> None:
+        super().__init__(path, problem)
+        self.path = os.fspath(path)
+
+    def __str__(self) -> str:
+        return "{} {}".format(*self.args)
+
+
 class Header(NamedTuple):
     """The stored size of an image, and the EXIF orientation that turns it upright."""
 
@@ -50,7 +61,7 @@ def decode_image(path: StrPath, *, upright: bool = True) -> np.ndarray:
             return np.asarray(ImageOps.exif_transpose(stored).convert("RGB"))[..., ::-1].copy()
     image = cv2.imdecode(np.frombuffer(content, np.uint8), flags)
     if image is None:
-        raise UserError(f"{path} is cut short or damaged. Replace or remove it.")
+        raise UnreadableImageError(path, "is cut short or damaged. Replace or remove it.")
     return image
 
 
