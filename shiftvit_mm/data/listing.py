@@ -7,10 +7,11 @@ from pathlib import Path
 from ..errors import UserError
 from .images import StrPath
 
-# HEIC cannot be read. It is listed so that such photos are named, and not passed over.
+# Some, such as HEIC, need a decoder that may be missing. They are then named, not passed over.
 IMAGE_SUFFIXES = (
-    *(".avif", ".bmp", ".heic", ".jfif", ".jpeg", ".jpg"),
-    *(".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"),
+    *(".apng", ".avif", ".bmp", ".dib", ".gif", ".heic", ".heif", ".j2k", ".jfif", ".jp2", ".jpe"),
+    *(".jpeg", ".jpg", ".jxl", ".mpo", ".pbm", ".pfm", ".pgm", ".png", ".pnm", ".ppm", ".qoi"),
+    *(".tga", ".tif", ".tiff", ".webp"),
 )
 IMAGE_FOLDERS = {"images", "image", "imgs", "img", "img_dir", "jpegimages"}
 _LITTER = {"__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "work_dirs"}
