@@ -1,4 +1,4 @@
-"""Instance masks for training, drawn at the size that the model sees and not the photo's."""
+"""Instance masks for training, decoded at the model's input size and not the image's."""
 
 from functools import cached_property
 from typing import Any
@@ -18,7 +18,7 @@ _FLIP_CODES = {"horizontal": 0, "vertical": 1, "diagonal": -1}
 
 
 class EncodedMasks(BitmapMasks):
-    """Stays encoded through flips until it is resized, so one mask at a time has the full size."""
+    """Stays RLE through flips until it is resized, so one mask at a time has the full size."""
 
     def __init__(self, rles: list[Rle], height: int, width: int, flips: tuple[str, ...] = ()):
         self.height, self.width = height, width
@@ -65,7 +65,7 @@ class EncodedMasks(BitmapMasks):
 
 @TRANSFORMS.register_module()
 class LoadObjects(LoadAnnotations):
-    """mmdet's `LoadAnnotations`, with the same masks for less time and memory."""
+    """mmdet's `LoadAnnotations`, with its arguments. Masks stay encoded until they are resized."""
 
     def _load_masks(self, results: dict[str, Any]) -> None:
         if not self.poly2mask:

@@ -28,7 +28,7 @@ def region_groups(x: Tensor, elements_each: int) -> tuple[Tensor, ...]:
 
 @MODELS.register_module()
 class Conv2d(nn.Conv2d):
-    """Has faster paths for 1x1 and 3x3 kernels that keep the map's size."""
+    """`nn.Conv2d`, with its arguments, and fast paths for size-preserving 1x1 and 3x3 kernels."""
 
     def forward(self, x: Tensor) -> Tensor:
         plain = self.stride == self.dilation == (1, 1) and self.groups == 1

@@ -92,7 +92,32 @@ class PatchMerging(nn.Module):
 
 @MODELS.register_module()
 class SwinTransformer(Pyramid):
-    """The Swin backbone. `docs/backbones.md` describes the arguments."""
+    """The Swin Transformer backbone. It returns an NCHW feature map for each of `out_indices`.
+
+    Args:
+        arch: "tiny", "small", "base", or a dict of `embed_dims`, `depths`, `num_heads` and,
+            optionally, `mlp_ratio`.
+        in_channels: The number of input channels.
+        patch_size: The stride of the patch embedding.
+        window_size: The side of an attention window, in tokens.
+        out_indices: The stages to return, in rising order. Later stages are frozen and do not run.
+        drop_path_rate: The last block's stochastic depth rate. It rises linearly from 0.
+        frozen_stages: 0 freezes the patch embedding, n also the first n stages, and -1 nothing.
+        with_cp: Whether to use gradient checkpointing, which saves memory and costs time.
+        norm_cfg: The normalisation layer. The default is LayerNorm.
+        act_cfg: The MLP's activation. The default is GELU.
+        norm_eval: Whether BatchNorm keeps its running statistics fixed in training.
+        pad_small_map: Whether windows also shift on a map whose shorter side fits in one window,
+            as in mmdet and mmseg. Classifiers are trained without.
+        removed_attention: Blocks that have no attention, numbered from 0 through all stages.
+        diluted_attention: Blocks whose attention `DilutionHook` fades out during training.
+        init_cfg: mmengine's initialisation, such as `dict(type="Pretrained", checkpoint=...)`.
+
+    Example:
+        >>> backbone = SwinTransformer("tiny", out_indices=(2, 3))
+        >>> [tuple(x.shape) for x in backbone(torch.randn(1, 3, 224, 224))]
+        [(1, 384, 14, 14), (1, 768, 7, 7)]
+    """
 
     stem_keys = STEM_KEYS
 

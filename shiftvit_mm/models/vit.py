@@ -30,7 +30,33 @@ _OUT_TYPES = ("cls_token", "featmap")
 
 @MODELS.register_module()
 class VisionTransformer(Backbone):
-    """The ViT backbone. `docs/attention_removal.md` describes the arguments."""
+    """The ViT backbone. It returns a tensor for each of `out_indices`.
+
+    Args:
+        arch: "deit_tiny", "deit_small", "deit_base", or a dict of `embed_dims`, `depth`,
+            `num_heads` and, optionally, `mlp_ratio`.
+        img_size: The side that the position embedding is stored for. Other sizes resample it.
+        patch_size: The stride of the patch embedding.
+        in_channels: The number of input channels.
+        out_indices: The blocks to return, in rising order, each through the final norm.
+        out_type: "cls_token" for (N, C) vectors, or "featmap" for NCHW feature maps.
+        drop_path_rate: The last block's stochastic depth rate. It rises linearly from 0.
+        frozen_stages: 0 freezes the embeddings, n also the first n blocks, and -1 nothing.
+        with_cp: Whether to use gradient checkpointing, which saves memory and costs time.
+        norm_cfg: The normalisation layer. The default is LayerNorm.
+        act_cfg: The MLP's activation. The default is GELU.
+        norm_eval: Whether BatchNorm keeps its running statistics fixed in training.
+        removed_attention: Blocks that have no attention, numbered from 0.
+        diluted_attention: Blocks whose attention `DilutionHook` fades out during training.
+        token_merging: `dict(r=R, start=S)` merges R tokens in each block that keeps its attention,
+            after the first S of those. Not with "featmap".
+        init_cfg: mmengine's initialisation, such as `dict(type="Pretrained", checkpoint=...)`.
+
+    Example:
+        >>> backbone = VisionTransformer("deit_tiny", removed_attention=(0, 2, 4))
+        >>> backbone(torch.randn(1, 3, 224, 224))[0].shape
+        torch.Size([1, 192])
+    """
 
     stem_keys = STEM_KEYS
 

@@ -13,6 +13,12 @@ from ..layers import Linear
 
 @MODELS.register_module()
 class ConvFCBBoxHead(stock.ConvFCBBoxHead):
+    """mmdet's `ConvFCBBoxHead`, with its arguments, on faster layers.
+
+    Args:
+        conv_cfg: The convolution layer. The default is `shiftvit_mm.Conv2d`.
+    """
+
     def __init__(self, *args: Any, conv_cfg: dict | None = None, **kwargs: Any) -> None:
         super().__init__(*args, conv_cfg=conv_cfg or CONV_CFG, **kwargs)
 
@@ -29,4 +35,4 @@ class ConvFCBBoxHead(stock.ConvFCBBoxHead):
 
 @MODELS.register_module()
 class Shared2FCBBoxHead(stock.Shared2FCBBoxHead, ConvFCBBoxHead):
-    pass
+    """mmdet's `Shared2FCBBoxHead`, with its arguments, on faster layers."""

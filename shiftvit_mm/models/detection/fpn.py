@@ -13,6 +13,12 @@ from ..head_layers import CONV_CFG
 
 @MODELS.register_module()
 class FPN(stock.FPN):
+    """mmdet's `FPN`, with its arguments, on channels-last maps.
+
+    Args:
+        conv_cfg: The convolution layer. The default is `shiftvit_mm.Conv2d`.
+    """
+
     def __init__(self, *args: Any, conv_cfg: dict | None = None, **kwargs: Any) -> None:
         super().__init__(*args, conv_cfg=conv_cfg or CONV_CFG, **kwargs)
         # mmcv's compiled ops ignore strides, and would misread channels-last maps.

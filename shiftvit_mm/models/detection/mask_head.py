@@ -19,6 +19,12 @@ from ..head_layers import CONV_CFG, region_groups, to_nhwc
 
 @MODELS.register_module()
 class FCNMaskHead(stock.FCNMaskHead):
+    """mmdet's `FCNMaskHead`, with its arguments. It can predict one class's mask for each RoI.
+
+    Args:
+        conv_cfg: The convolution layer. The default is `shiftvit_mm.Conv2d`.
+    """
+
     def __init__(self, *args: Any, conv_cfg: dict | None = None, **kwargs: Any) -> None:
         super().__init__(*args, conv_cfg=conv_cfg or CONV_CFG, **kwargs)
 

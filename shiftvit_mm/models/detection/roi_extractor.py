@@ -15,6 +15,8 @@ from ..head_layers import to_nchw, to_nhwc
 
 @MODELS.register_module()
 class SingleRoIExtractor(stock.SingleRoIExtractor):
+    """mmdet's `SingleRoIExtractor`, with its arguments, and a faster RoIAlign on the CPU."""
+
     def forward(
         self, feats: Sequence[Tensor], rois: Tensor, roi_scale_factor: float | None = None
     ) -> Tensor:

@@ -21,6 +21,8 @@ from ..head_layers import Conv2d, to_nchw, to_nhwc
 
 @MODELS.register_module()
 class RPNHead(stock.RPNHead):
+    """mmdet's `RPNHead`, with its arguments. Its loss is computed at the sampled anchors only."""
+
     def _init_layers(self) -> None:
         super()._init_layers()
         if self.num_convs == 1:

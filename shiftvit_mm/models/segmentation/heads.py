@@ -61,11 +61,13 @@ class _Head(BaseDecodeHead):
 
 @MODELS.register_module()
 class FCNHead(stock.FCNHead, _Head):
-    pass
+    """mmseg's `FCNHead`, with its arguments. Its loss never holds the upsampled logits."""
 
 
 @MODELS.register_module()
 class UPerHead(stock.UPerHead, _Head):
+    """mmseg's `UPerHead`, with its arguments. It never holds the upsampled features or logits."""
+
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         for module in self.modules():
