@@ -1,4 +1,9 @@
 import functools
+import os
+
+# Before mmengine looks for a GPU: the tests compare bits on the CPU.
+# `check_gpu` tests a GPU.
+os.environ["CUDA_VISIBLE_DEVICES"] = ""
 
 import pytest
 from hypothesis import HealthCheck, settings

@@ -25,6 +25,8 @@ train_pipeline = [
 ]
 del _resize, _crop, _final_resize
 train_dataloader = dict(batch_size=2, num_workers=4, dataset=dict(pipeline=train_pipeline))
+# The images held at once have a like shape, and share their random scale.
+batch_by_size = True
 
 auto_scale_lr = dict(enable=False, base_batch_size=16)
 optim_wrapper = dict(

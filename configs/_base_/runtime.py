@@ -4,6 +4,8 @@ env_cfg = dict(
     dist_cfg=dict(backend="nccl", timeout=3600),
 )
 randomness = dict(seed=0)
+# A GPU holds as many images as fit, unless you set train_dataloader.batch_size yourself.
+fit_batch_to_memory = True
 save_every_minutes = 15
 load_from = None
 resume = False

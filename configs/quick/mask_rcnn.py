@@ -34,6 +34,7 @@ train_dataloader = dict(batch_size=2, dataset=dict(pipeline=train_pipeline))
 val_dataloader = dict(dataset=dict(pipeline=test_pipeline))
 test_dataloader = val_dataloader
 
+batch_by_size = False
 mixed_precision = "native"
 auto_scale_lr = dict(base_batch_size=2)
 optim_wrapper = dict(optimizer=dict(lr=2e-3))

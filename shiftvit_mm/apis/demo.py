@@ -4,20 +4,25 @@ from pathlib import Path
 
 from ..engine.work_dir.folders import holds_a_run, numbered_folder
 from ..errors import UserError
+from ..ops.dispatch import select_device
 from ..tasks import task_named
 from ..utils.console import say
 from ..utils.paths import CONFIG_ROOT
 from .train import RunResult, train
 
 
-def demo(task: str = "detection", work_dir: str | Path | None = None) -> RunResult:
+def demo(
+    task: str = "detection", work_dir: str | Path | None = None, *, device: str | None = None
+) -> RunResult:
     """Learn generated shapes from scratch, and score on shapes that were held out.
 
     Args:
         task: "detection", "segmentation" or "classification", or "det", "seg" or "cls".
         work_dir: The folder for the data and the run. None makes a new one in `work_dirs/`.
+        device: Such as "cpu" or "cuda:1". None takes the GPU if there is one.
     """
     spec = task_named(task)
+    select_device(device)  # Refuse a bad one before the data is drawn.
     folder = Path(work_dir) if work_dir else numbered_folder(f"demo_{spec.short_name}")
     data, images = folder / "shapes", spec.demo.images
     if holds_a_run(folder) or data.exists():
@@ -25,4 +30,4 @@ def demo(task: str = "detection", work_dir: str | Path | None = None) -> RunResu
     say(f"Drawing shapes into {data}.")
     spec.demo.write_shapes(data, train=images, val=images // 6)
     config = CONFIG_ROOT / f"{spec.demo.config}.py"
-    return train(config, data=data, work_dir=folder, iters=spec.demo.steps)
+    return train(config, data=data, work_dir=folder, iters=spec.demo.steps, device=device)

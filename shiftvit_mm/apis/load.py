@@ -9,7 +9,7 @@ from mmengine import Config
 from ..checkpoint.format import read_checkpoint
 from ..inference.predictor import Predictor
 from ..inference.recipe import configured_classes, stored_config, stored_recipe, trusted_recipe
-from ..ops.dispatch import select_device
+from ..ops.dispatch import inference_dtype, select_device
 from ..tasks import task_of
 from ..utils.config import set_class_count
 from ..utils.config_files import load_config
@@ -20,6 +20,7 @@ def load(
     device: str | torch.device | None = None,
     *,
     config: str | Path | Config | None = None,
+    amp: bool | None = None,
 ) -> Predictor:
     """Return a predictor for a checkpoint.
 
@@ -27,19 +28,22 @@ def load(
         checkpoint: A .pth or .safetensors file, a URL or "hf://owner/repo".
         device: Such as "cpu" or "cuda:1". None takes the GPU if there is one.
         config: A trusted config, in place of the checkpoint's own, which must pass an allow-list.
+        amp: Whether to compute in 16 bits. None does on a GPU, in float16, and computes a batch
+            again in float32 if it overflows.
 
     Example:
         model = shiftvit_mm.load("best.pth")
         model("photo.jpg").draw().save("found.jpg")
     """
     target = select_device(device)
+    dtype = inference_dtype(target, amp)
     content = read_checkpoint(checkpoint)
     if config is None:
         stored = stored_config(content.meta)
         spec = task_of(stored).inference
-        return Predictor(spec, stored_recipe(stored, spec), content, target, {})
+        return Predictor(spec, stored_recipe(stored, spec), content, target, dtype, {})
     cfg = load_config(config)
     spec = task_of(cfg).inference
     if classes := content.classes:
         set_class_count(cfg, len(classes))
-    return Predictor(spec, trusted_recipe(cfg), content, target, configured_classes(cfg))
+    return Predictor(spec, trusted_recipe(cfg), content, target, dtype, configured_classes(cfg))

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
 
+import torch
 from mmengine import Config
 
 from ..data.images import StrPath
@@ -36,7 +37,8 @@ def predict(
     out: StrPath,
     *,
     config: str | Path | Config | None = None,
-    device: str | None = None,
+    device: str | torch.device | None = None,
+    amp: bool | None = None,
     overlays: bool = True,
     threshold: float = DRAWING_THRESHOLD,
     top_k: int = TOP_K,
@@ -51,6 +53,7 @@ def predict(
         out: The folder to write in.
         config: A trusted config, as for `load`.
         device: As for `load`.
+        amp: As for `load`.
         overlays: Whether to draw the results on the images.
         threshold: The lowest score drawn. The results file has every object.
         top_k: The classes that a classifier lists for each image.
@@ -63,7 +66,9 @@ def predict(
     if not 0 <= threshold <= 1 or top_k < 1:
         raise UserError("--threshold must lie between 0 and 1, and --top-k must be at least 1.")
     predictor = (
-        checkpoint if isinstance(checkpoint, Predictor) else load(checkpoint, device, config=config)
+        checkpoint
+        if isinstance(checkpoint, Predictor)
+        else load(checkpoint, device, config=config, amp=amp)
     )
     spec, folder = predictor.spec, Path(out).expanduser()
     results, drawings = folder / spec.output, folder / "overlays"

@@ -16,6 +16,7 @@ from ..evaluation.main_metrics import main_scores
 from ..tasks import task_of
 from ..utils.config_files import ConfigSource, load_config, trained_weights
 from ..utils.files import write_json
+from ..utils.user_settings import user_settings
 from .train import RunResult
 
 
@@ -27,7 +28,8 @@ def test(
     predictions: str | Path | None = None,
     work_dir: str | Path | None = None,
     tta: bool = False,
-    amp: bool = False,
+    device: str | None = None,
+    amp: bool | None = None,
     launcher: str = "none",
     cfg_options: Mapping[str, Any] | None = None,
 ) -> RunResult:
@@ -40,7 +42,8 @@ def test(
         predictions: A COCO results file, to score in place of a checkpoint.
         work_dir: The folder for the results. None makes a new one in `work_dirs/`.
         tta: Whether to test at several scales and with flips, by the config's `tta_pipeline`.
-        amp: Whether to compute in 16 bits.
+        device: Such as "cpu" or "cuda:1". None takes the GPU if there is one.
+        amp: Whether to compute in 16 bits. None does on a GPU.
         launcher: What started the processes: "none", "pytorch", "slurm" or "mpi".
         cfg_options: Overrides by dotted key, such as `{"test_evaluator.classwise": True}`.
 
@@ -55,7 +58,13 @@ def test(
     if not (source or predictions):
         raise UserError("There is nothing to score. Give a checkpoint, or --predictions FILE.")
     flags = TestFlags(
-        data=data, work_dir=work_dir, tta=tta, amp=amp, launcher=launcher, cfg_options=cfg_options
+        data=data,
+        work_dir=work_dir,
+        tta=tta,
+        device=device,
+        amp=amp,
+        launcher=launcher,
+        settings=user_settings(config, cfg, cfg_options),
     )
     with explain_failures(), resolve_test(cfg, flags, task.data, source) as (run, weights):
         if weights:

@@ -1,6 +1,6 @@
 """Train a config."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -17,6 +17,7 @@ from ..evaluation.main_metrics import main_scores
 from ..tasks import task_of
 from ..utils.config_files import ConfigSource, load_config
 from ..utils.console import say
+from ..utils.user_settings import user_settings
 from .predict import predict
 
 
@@ -45,6 +46,9 @@ def train(
     iters: int | None = None,
     batch_size: int | None = None,
     resume: bool | str | Path = False,
+    bands: Sequence[int] | None = None,
+    flip: bool | None = None,
+    device: str | None = None,
     amp: bool | None = None,
     auto_scale_lr: bool = False,
     launcher: str = "none",
@@ -63,6 +67,9 @@ def train(
         iters: Optimizer steps, in place of `epochs`.
         batch_size: Images in a step, over all processes. The learning rate follows it.
         resume: True continues from the work dir's latest valid checkpoint, and a path from that.
+        bands: The three bands of a multi-band image to use, from 1.
+        flip: Whether to mirror training images. None follows the config and the class names.
+        device: Such as "cpu" or "cuda:1". None takes the GPU if there is one.
         amp: Whether to use mixed precision. None does on a GPU.
         auto_scale_lr: Scale the learning rate to the batch at hand, and do not accumulate.
         launcher: What started the processes: "none", "pytorch", "slurm" or "mpi".
@@ -83,11 +90,14 @@ def train(
         iters=iters,
         batch_size=batch_size,
         resume=resume,
+        bands=bands,
+        flip=flip,
+        device=device,
         amp=amp,
         auto_scale_lr=auto_scale_lr,
         launcher=launcher,
         seed=seed,
-        cfg_options=cfg_options,
+        settings=user_settings(config, cfg, cfg_options),
     )
     with explain_failures(), resolve_training(cfg, flags, task.data, task.training) as run:
         metrics = run_training(run)
@@ -100,6 +110,15 @@ def train(
 def _draw_samples(run: Run) -> None:
     images, out = run.data.sample_images, run.work_dir / "samples"
     try:
-        predict(run.checkpoints.last, images, out, config=run.cfg, overwrite=True, progress=False)
+        predict(
+            run.checkpoints.last,
+            images,
+            out,
+            config=run.cfg,
+            device=run.device,
+            amp=bool(run.val_dtype),
+            overwrite=True,
+            progress=False,
+        )
     except UserError as error:  # The run is complete, even if `predict` cannot serve its model.
         say(f"No sample predictions were drawn: {error}")

@@ -127,7 +127,7 @@ def _timm_like(model: Any) -> nn.Module:
 
 
 def _validation(cfg: Config, data: PreparedData, model: Any, batch_size: int) -> Iterator[Batch]:
-    fit_workers(cfg, "test_dataloader")
+    fit_workers(cfg, "test_dataloader", select_device())
     settings = data.bind(cfg.test_dataloader) | {"batch_size": batch_size}
     for loaded in Runner.build_dataloader(settings):
         batch = model.data_preprocessor(loaded)

@@ -24,6 +24,7 @@ from ..models.build import build_model, library_scope, use_compact_outputs
 from ..ops.dispatch import select_device, training_dtype
 from ..tasks import task_of
 from ..utils.config_files import ConfigSource, config_name, load_config
+from ..utils.user_settings import UserSettings
 from .machine import describe_machine
 from .model_steps import watched_optimizer
 from .parts import Stopwatch
@@ -56,7 +57,7 @@ def benchmark_on_data(
     with library_scope(cfg):
         prepared = prepare_data(cfg, task_of(cfg).data, data, training=True)
         for loader in ("train_dataloader", "val_dataloader"):
-            fit_workers(cfg, loader, cfg_options)
+            fit_workers(cfg, loader, select_device(), UserSettings(cfg_options or {}))
         model = build_model(cfg).to(select_device())
         if checkpoint:
             load_weights(model, read_checkpoint(checkpoint))

@@ -1,7 +1,7 @@
 """Flags and output that several commands share."""
 
 import os
-from argparse import SUPPRESS, ArgumentParser, ArgumentTypeError
+from argparse import SUPPRESS, ArgumentParser, ArgumentTypeError, BooleanOptionalAction
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -32,6 +32,16 @@ def add_cfg_options(parser: ArgumentParser) -> None:
         type=_assignment,
         metavar="KEY=VALUE",
         help="override the config, as in model.backbone.with_cp=True",
+    )
+
+
+def add_device(parser: ArgumentParser) -> None:
+    parser.add_argument("--device", help="such as cpu or cuda:1 (default: the GPU if there is one)")
+
+
+def add_amp(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--amp", action=BooleanOptionalAction, help="compute in 16 bits (default: on a GPU)"
     )
 
 

@@ -2,8 +2,10 @@
 
 import gc
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, nullcontext
+from datetime import timedelta
+from typing import Any
 
 import torch
 import torch.distributed
@@ -12,10 +14,15 @@ from mmengine.dist import barrier, init_dist, is_distributed, is_main_process
 from mmengine.utils.dl_utils import set_multi_processing
 
 from ..errors import UserError
+from ..ops.dispatch import select_device
+
+# What each launcher calls a process's number on its machine.
+_LOCAL_RANKS = {"slurm": "SLURM_LOCALID", "mpi": "OMPI_COMM_WORLD_LOCAL_RANK"}
 
 
 @contextmanager
-def process_group(cfg: Config, launcher: str) -> Iterator[None]:
+def process_group(cfg: Config, launcher: str, device_name: str | None) -> Iterator[torch.device]:
+    """Join the processes that `launcher` started, if any, and yield this one's device."""
     if launcher == "none" and int(os.environ.get("WORLD_SIZE", 1)) > 1:
         launcher = "pytorch"  # Under torchrun, separate runs in one folder are never meant.
     if launcher == "pytorch" and "RANK" not in os.environ:
@@ -25,15 +32,32 @@ def process_group(cfg: Config, launcher: str) -> Iterator[None]:
         )
     if launcher == "slurm" and "SLURM_PROCID" not in os.environ:
         raise UserError("--launcher slurm needs srun: use tools/slurm_train.sh.")
+    if local_rank := os.environ.get(_LOCAL_RANKS.get(launcher, "")):
+        os.environ["LOCAL_RANK"] = local_rank
+    device = select_device(device_name)
     cfg.launcher = launcher
     starts_group = launcher != "none" and not is_distributed()
-    if starts_group:
-        env = cfg.get("env_cfg", {})
-        set_multi_processing(**env.get("mp_cfg", {}))  # Or init_dist would choose `spawn`.
-        init_dist(launcher, **env.get("dist_cfg", {}))
-    yield
-    if starts_group:
-        leave_group()
+    with torch.cuda.device(device) if device.type == "cuda" else nullcontext():
+        if starts_group:
+            _start_group(cfg.get("env_cfg", {}), launcher, device)
+        yield device
+        if starts_group:
+            leave_group()
+
+
+def _start_group(env_cfg: Mapping[str, Any], launcher: str, device: torch.device) -> None:
+    set_multi_processing(**env_cfg.get("mp_cfg", {}))  # Or init_dist would choose `spawn`.
+    options = dict(env_cfg.get("dist_cfg", {}))
+    if device.type == "cuda" and device == select_device("cuda"):
+        init_dist(launcher, **options, device_id=device)
+    elif device.type == "cpu" and launcher == "pytorch":
+        timeout = options.get("timeout") and timedelta(seconds=options["timeout"])
+        torch.distributed.init_process_group("gloo", timeout=timeout)
+    else:
+        raise UserError(
+            f"--launcher {launcher} cannot run on {device}. Each process takes its own GPU: leave "
+            "--device out, and choose the cards with CUDA_VISIBLE_DEVICES."
+        )
 
 
 def leave_group() -> None:

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import torch
 from mmengine import Config
 from mmengine.dist import broadcast, is_main_process
 from mmengine.runner import set_random_seed
@@ -10,6 +11,8 @@ from torch import nn
 from ..checkpoint.loading import start_from
 from ..models.build import build_model, config_errors, unwrap
 from ..models.layers import batch_norms
+from ..models.shiftvit import ShiftStage
+from ..ops.dispatch import describe_kernels
 from ..utils.console import say
 from ..utils.files import write_json, write_text
 from .loops.runner import QuietRunner
@@ -28,7 +31,14 @@ def run_training(run: Run) -> dict[str, float]:
     model = build_model(cfg, sync_batch_norm=True)
     log_file = run.work_dir / "train.log"
     with QuietRunner(cfg, model, run.device, log_file, run.start.resumes).opened() as runner:
-        loader = run.spec.loader(run.dataset, cfg.train_dataloader, plan, runner.seed, run.device)
+        loader = run.spec.loader(
+            run.dataset,
+            cfg.train_dataloader,
+            plan,
+            runner.seed,
+            run.device,
+            cfg.get("batch_by_size", False),
+        )
         loop = TrainLoop(runner, loader, plan)
         with config_errors("validation, optimizer or schedule"):
             val_loader, evaluator = run.data.bind([cfg.val_dataloader, cfg.val_evaluator])
@@ -43,6 +53,7 @@ def run_training(run: Run) -> dict[str, float]:
         runner.call_hook("before_run")
         loop.iter = _load_start(run, unwrap(runner.model), state)
         say(f"Training {plan.describe()}, in {str(run.dtype or 'float32').removeprefix('torch.')}.")
+        say(_describe_hardware(run, model))
         _mention_small_batch_norm(runner.model, plan)
         if is_main_process():
             write_json(run.work_dir / "data.json", run.data.report)
@@ -68,6 +79,15 @@ def _load_start(run: Run, model: Any, state: TrainState) -> int:
         checkpoint.tensors.clear()
         checkpoint.extras.clear()
     return step
+
+
+def _describe_hardware(run: Run, model: nn.Module) -> str:
+    device, count = run.device, run.plan.micro_batch
+    name = f"{device} ({torch.cuda.get_device_name(device)})" if device.type == "cuda" else device
+    impls = [module.impl for module in model.modules() if isinstance(module, ShiftStage)]
+    is_fused = bool(impls) and "reference" not in impls
+    kernels = describe_kernels(device, run.dtype) if is_fused else "plain PyTorch"
+    return f"Device: {name}, with {kernels}, holding {count} image{'s' * (count > 1)} at once."
 
 
 def _mention_small_batch_norm(model: nn.Module, plan: Plan) -> None:

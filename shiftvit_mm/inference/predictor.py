@@ -16,6 +16,7 @@ from ..checkpoint.loading import load_weights
 from ..data.images import read_image
 from ..errors import UserError
 from ..models.build import build_model, config_errors, library_scope, use_compact_outputs
+from ..models.mixed_precision import InferenceStep
 from ..utils.config import type_of
 from .base import InferenceSpec, Result
 from .classes import Classes
@@ -42,6 +43,7 @@ class Predictor:
         recipe: Config,
         checkpoint: Checkpoint,
         device: torch.device,
+        dtype: torch.dtype | None,
         configured_classes: Mapping[str, Any],
     ) -> None:
         self.spec, self.recipe = spec, recipe
@@ -51,6 +53,7 @@ class Predictor:
         self.model: Any = build_model(recipe)
         load_weights(self.model, checkpoint)
         use_compact_outputs(self.model.to(device).eval())
+        self._step = InferenceStep(self.model, dtype)
 
         count, meta = self.spec.class_count(self.model), checkpoint.meta.get("dataset_meta")
         if not meta and len(configured_classes.get("classes") or ()) == count:
@@ -87,7 +90,7 @@ class Predictor:
     def run(self, images: Iterable[Prepared]) -> Iterator[Result]:
         for batch in self._batches(images):
             with torch.inference_mode():
-                samples = self.model.test_step(pseudo_collate([image.packed for image in batch]))
+                samples = self._step(pseudo_collate([image.packed for image in batch]))
             for image, sample in zip(batch, samples, strict=True):
                 yield self.spec.result.from_sample(image.rgb, self.classes, sample)
 

@@ -15,6 +15,7 @@ from ..data import PreparedData
 from ..engine.resolve.workers import fit_workers
 from ..errors import UserError
 from ..models.build import config_errors
+from ..ops.dispatch import select_device
 from ..utils.config import dataset_parent
 from ..utils.console import progress_bar
 
@@ -26,7 +27,7 @@ class TrainingImages:
         if limit < 2:
             raise UserError(f"--images is {limit}. A deviation needs at least 2.")
         cfg = copy.deepcopy(cfg)
-        fit_workers(cfg, "test_dataloader")
+        fit_workers(cfg, "test_dataloader", select_device())
         testing = cfg.test_dataloader
         settings = dataset_parent(cfg.train_dataloader)["dataset"]
         settings["pipeline"] = dataset_parent(testing)["dataset"]["pipeline"]

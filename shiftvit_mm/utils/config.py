@@ -1,6 +1,6 @@
 """Find and change the parts of a config that depend on the data."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,22 @@ def entries_in(node: Any) -> Iterator[dict[str, Any]]:
     if isinstance(node, list | tuple):
         for child in node:
             yield from entries_in(child)
+
+
+def flatten(node: Any, name: str = "", skip: Container[str] = ()) -> dict[str, Any]:
+    """Return the values under a config's node by dotted key, less those under keys in `skip`."""
+    if isinstance(node, Mapping):
+        children: Any = node.items()
+    elif isinstance(node, list) and any(isinstance(item, Mapping | list) for item in node):
+        children = enumerate(node)
+    else:
+        return {name: node}
+    return {
+        dotted: value
+        for key, child in children
+        if key not in skip
+        for dotted, value in flatten(child, f"{name}.{key}" if name else str(key), skip).items()
+    }
 
 
 def type_of(entry: Mapping[str, Any]) -> str:

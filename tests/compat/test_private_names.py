@@ -49,6 +49,7 @@ GUARDS = {
     "test_roi_align_averages_a_ramp_and_has_the_right_gradient": "_roi_align_backward",
     "test_largest_batch_counts_weights_and_the_peak_of_live_tensors": "_pytree",
     "test_a_config_anywhere_can_build_on_a_bundled_one": "_get_cfg_path",
+    "test_a_size_that_the_user_sets_wins": "_get_base_files",
     "test_a_killed_process_is_named_and_nothing_warns": "_init_dist_pytorch",
     "test_a_work_dir_holds_the_results_and_test_repeats_them": (
         "_metainfo _stack_batch_gt _transform_inputs"

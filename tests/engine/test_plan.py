@@ -108,8 +108,8 @@ def test_a_setting_that_would_be_ignored_is_refused(options, message):
 def test_the_stream_depends_on_neither_processes_nor_the_starting_step(images, first_step, grouped):
     def draws(processes, rank, start):
         plan = make_plan(recipe(COCO), images, processes, iters=10)
-        is_wide = np.arange(images) % 3 == 0 if grouped else None
-        return list(StepSampler(images, plan, 5, rank, is_wide=is_wide, first_step=start))
+        ratios = np.where(np.arange(images) % 3 == 0, 1.5, 0.7) if grouped else None
+        return list(StepSampler(images, plan, 5, rank, aspect_ratios=ratios, first_step=start))
 
     alone = draws(1, 0, 0)
     assert draws(1, 0, first_step) == alone[8 * first_step :]

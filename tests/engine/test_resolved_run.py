@@ -11,6 +11,7 @@ from shiftvit_mm.engine.resolve.training import TrainFlags, resolve_training
 from shiftvit_mm.engine.training import run_training
 from shiftvit_mm.tasks import CLASSIFICATION, task_named
 from shiftvit_mm.utils.config_files import load_config
+from shiftvit_mm.utils.user_settings import UserSettings
 
 
 @pytest.mark.parametrize("task", TASK_NAMES)
@@ -55,7 +56,7 @@ def test_a_task_can_replace_the_loader_and_the_step(shapes, quick_config, tmp_pa
     options = {"train_dataloader.num_workers": 0}
     cfg.merge_from_dict(options)
     flags = TrainFlags(
-        data=shapes("classification"), work_dir=tmp_path, iters=2, cfg_options=options
+        data=shapes("classification"), work_dir=tmp_path, iters=2, settings=UserSettings(options)
     )
     spec = replace(CLASSIFICATION.training, loader=Loader, step=Step)
     with resolve_training(cfg, flags, CLASSIFICATION.data, spec) as run:

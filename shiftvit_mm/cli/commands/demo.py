@@ -12,11 +12,12 @@ from .. import options
 def add_arguments(parser: ArgumentParser) -> None:
     options.add_task(parser, "default: det", "det")
     options.add_work_dir(parser)
+    options.add_device(parser)
 
 
 def run(args: Namespace) -> None:
     from ...apis.demo import demo
 
-    result = demo(args.task, args.work_dir)
+    result = demo(args.task, args.work_dir, device=args.device)
     options.print_result(result.work_dir, result.main_metrics)
     print(f"Open curves.png there, and the predictions in {result.work_dir / 'samples'}")

@@ -10,6 +10,8 @@ Example:
 import argparse
 import sys
 
+from .. import options
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
@@ -17,7 +19,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("inputs", nargs="+", metavar="input", help="an image, a video or a folder of them")
     add("--out", required=True, metavar="DIR", help="the folder to write in")
     add("--config", help="the model's config, where the checkpoint has none that is allowed")
-    add("--device", help="such as cpu or cuda:1 (default: the GPU if there is one)")
+    options.add_device(parser)
+    options.add_amp(parser)
     add("--no-overlays", dest="overlays", action="store_false", help="write only the results")
     add("--threshold", type=float, default=0.3, help="lowest score drawn (default: %(default)s)")
     add("--top-k", type=int, default=5, help="classes listed per image (default: %(default)s)")
@@ -34,6 +37,7 @@ def run(args: argparse.Namespace) -> int:
         args.out,
         config=args.config,
         device=args.device,
+        amp=args.amp,
         overlays=args.overlays,
         threshold=args.threshold,
         top_k=args.top_k,

@@ -22,7 +22,8 @@ def add_arguments(parser: ArgumentParser) -> None:
     )
     options.add_work_dir(parser)
     parser.add_argument("--tta", action="store_true", help="test at several scales, with flips")
-    parser.add_argument("--amp", action="store_true", help="mixed precision")
+    options.add_device(parser)
+    options.add_amp(parser)
     options.add_cfg_options(parser)
     options.add_launcher(parser)
 
@@ -37,6 +38,7 @@ def run(args: Namespace) -> None:
         predictions=args.predictions,
         work_dir=args.work_dir,
         tta=args.tta,
+        device=args.device,
         amp=args.amp,
         launcher=args.launcher,
         cfg_options=args.cfg_options,

@@ -37,8 +37,19 @@ def add_arguments(parser: ArgumentParser) -> None:
         help="continue from the work dir's newest whole checkpoint, or from FILE",
     )
     parser.add_argument(
-        "--amp", action=BooleanOptionalAction, help="mixed precision (default: on for a GPU)"
+        "--bands",
+        type=int,
+        nargs="+",
+        metavar="N",
+        help="the three bands of a multi-band image to use, from 1",
     )
+    parser.add_argument(
+        "--flip",
+        action=BooleanOptionalAction,
+        help="mirror training images (default: as the config does, unless classes differ by side)",
+    )
+    options.add_device(parser)
+    options.add_amp(parser)
     parser.add_argument(
         "--auto-scale-lr",
         action="store_true",
@@ -61,6 +72,9 @@ def run(args: Namespace) -> None:
         iters=args.iters,
         batch_size=args.batch_size,
         resume=args.resume,
+        bands=args.bands,
+        flip=args.flip,
+        device=args.device,
         amp=args.amp,
         auto_scale_lr=args.auto_scale_lr,
         launcher=args.launcher,

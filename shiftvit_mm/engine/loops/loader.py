@@ -2,7 +2,7 @@
 
 import math
 import signal
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from dataclasses import replace
 from functools import partial
 from typing import Any, cast
@@ -18,6 +18,7 @@ from ...errors import UserError
 from ...utils.config import type_of
 from ..resolve.plan import STOCK_TRAINING, Plan
 from .sampler import MicroBatch, StepSampler, seed_everything
+from .shared_sizes import share_random_sizes
 from .stop_signals import stop_signals
 
 _SAMPLERS = ("DefaultSampler", "InfiniteSampler", "RepeatAugSampler")
@@ -32,10 +33,17 @@ class TrainLoader:
         plan: The run's steps and batch.
         seed: The run's seed.
         device: Where the batches are going.
+        by_size: Whether a micro-batch has images of like shape, which share their random scale.
     """
 
     def __init__(
-        self, dataset: Any, settings: ConfigDict, plan: Plan, seed: int, device: torch.device
+        self,
+        dataset: Any,
+        settings: ConfigDict,
+        plan: Plan,
+        seed: int,
+        device: torch.device,
+        by_size: bool = False,
     ) -> None:
         sampling, grouping = settings.get("sampler", {}), settings.get("batch_sampler") or {}
         for entry, known in ((sampling, _SAMPLERS), (grouping, ("AspectRatioBatchSampler",))):
@@ -51,11 +59,11 @@ class TrainLoader:
             get_rank(),
             shuffle=sampling.get("shuffle", True),
             repeats=sampling.get("num_repeats", 3) if repeated else 1,
-            is_wide=_aspect_ratios(dataset) >= 1 if grouping else None,
+            aspect_ratios=aspect_ratios(dataset) if grouping else None,
+            by_size=by_size,
         )
-        collation = dict(settings.get("collate_fn", {"type": "pseudo_collate"}))
-        collation.pop("_scope_", None)
-        self.collate = partial(FUNCTIONS.get(collation.pop("type")), **collation)
+        self._shared_steps = share_random_sizes(dataset) if by_size else []
+        self.collate = collate_function(settings)
 
     def __len__(self) -> int:
         return self.sampler.plan.steps_per_epoch
@@ -63,6 +71,8 @@ class TrainLoader:
     def __getitem__(self, micro_batch: MicroBatch) -> tuple[MicroBatch, Any]:
         """Load and augment one micro-batch. Workers call this."""
         seed_everything(micro_batch.loading_seed)
+        for step in self._shared_steps:
+            step.draw_seed()
         return micro_batch, self.collate([self.dataset[index] for index in micro_batch.indices])
 
     def stream(self, first_step: int) -> Generator[tuple[MicroBatch, Any], None, None]:
@@ -86,7 +96,13 @@ class TrainLoader:
                 iterator._shutdown_workers()
 
 
-def _aspect_ratios(dataset: Any) -> np.ndarray:
+def collate_function(settings: ConfigDict) -> Callable[[list[Any]], Any]:
+    collation = dict(settings.get("collate_fn", {"type": "pseudo_collate"}))
+    collation.pop("_scope_", None)
+    return partial(FUNCTIONS.get(collation.pop("type")), **collation)
+
+
+def aspect_ratios(dataset: Any) -> np.ndarray:
     if hasattr(dataset, "aspect_ratios"):
         return np.asarray(dataset.aspect_ratios)
     infos = map(dataset.get_data_info, range(len(dataset)))

@@ -12,9 +12,11 @@ import torch
 from mmengine import Config
 from mmengine.dist import barrier, get_rank
 from mmengine.logging import MMLogger
+from mmengine.model import revert_sync_batchnorm
 from mmengine.runner import BaseLoop, Runner
 from torch import nn
 
+from ...compat.cpu_distributed import wrap_for_gloo
 from ...utils.console import keep_off_console
 
 # Our loops do these hooks' work, per optimizer step.
@@ -73,6 +75,14 @@ class QuietRunner(Runner):
         logger = super().build_logger(log_level, str(self._log_file.with_name(name)), **kwargs)
         keep_off_console(logger)
         return logger
+
+    def wrap_model(self, model_wrapper_cfg: dict[str, Any] | None, model: nn.Module) -> nn.Module:
+        """Use the run's device, where mmengine would use the machine's best."""
+        if not self.distributed:
+            return revert_sync_batchnorm(model.to(self.device))
+        if self.device.type == "cpu" and model_wrapper_cfg is None:
+            return wrap_for_gloo(self.cfg, model)
+        return super().wrap_model(model_wrapper_cfg, model)
 
     def attach(self, train_loop: BaseLoop | None, val_loop: BaseLoop) -> None:
         self._train_loop, self._val_loop = train_loop, val_loop

@@ -15,6 +15,9 @@ from torch.utils.data import Sampler
 
 from ..resolve.plan import Plan
 
+# Photos whose aspect ratios lie this close mix, so that neighbours change with each epoch.
+_SHAPE_JITTER = 0.05
+
 
 class MicroBatch(NamedTuple):
     """One micro-batch: its samples, and the seeds of their augmentation and of the model."""
@@ -43,7 +46,8 @@ class StepSampler(Sampler[MicroBatch]):
     rank: int = 0
     shuffle: bool = True
     repeats: int = 1
-    is_wide: np.ndarray | None = None
+    aspect_ratios: np.ndarray | None = None
+    by_size: bool = False
     first_step: int = 0
 
     def __len__(self) -> int:
@@ -67,9 +71,14 @@ class StepSampler(Sampler[MicroBatch]):
         if self.repeats > 1:
             order = order.repeat(self.repeats)
         order = np.resize(order, plan.steps_per_epoch * plan.batch_size)
-        if self.is_wide is not None:
-            # Photos of one orientation need little padding beside each other.
-            order = order[np.argsort(self.is_wide[order], kind="stable")]
+        if self.aspect_ratios is not None:
+            # Photos of one orientation, or better of one shape, need little padding together.
+            ratios = self.aspect_ratios[order]
+            if self.by_size:
+                shapes = np.log(ratios) + generator.uniform(0, _SHAPE_JITTER, len(order))
+            else:
+                shapes = ratios >= 1
+            order = order[np.argsort(shapes, kind="stable")]
             order = generator.permutation(order.reshape(-1, plan.micro_batch))
         elif self.repeats > 1:
             # Deal a photo's repeats to different micro-batches, as separate GPUs would get them.

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ...errors import UserError
 from ...models.build import unwrap, use_compact_outputs
-from ...ops.dispatch import autocast
+from ...models.mixed_precision import InferenceStep
 from ...utils.console import transient_bar
 from ..failures import explain_failures
 from .runner import QuietRunner
@@ -30,7 +30,7 @@ class ValidationLoop(ValLoop):
         self, runner: QuietRunner, dataloader: Any, evaluator: Any, dtype: torch.dtype | None
     ) -> None:
         super().__init__(runner, dataloader, evaluator)
-        self.dtype = dtype
+        self._step = InferenceStep(runner.model, dtype)
         # The libraries' visualization hooks draw only from full-size outputs.
         if not any(getattr(hook, "draw", False) for hook in runner.hooks):
             use_compact_outputs(unwrap(runner.model))
@@ -69,9 +69,7 @@ class ValidationLoop(ValLoop):
 
     @torch.no_grad()
     def _process(self, batch: Any) -> list[Any]:
-        with autocast(self.runner.device, self.dtype):
-            # test_step, since test-time augmentation wraps only that.
-            outputs = [o for part in _by_size(batch) for o in self.runner.model.test_step(part)]
+        outputs = [output for part in _by_size(batch) for output in self._step(part)]
         self.evaluator.process(data_samples=outputs, data_batch=batch)
         return outputs
 

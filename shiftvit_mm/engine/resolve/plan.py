@@ -34,6 +34,12 @@ class Plan:
     def accumulation(self) -> int:
         return self.batch_size // (self.micro_batch * self.processes)
 
+    @property
+    def micro_batch_choices(self) -> list[int]:
+        """The numbers of images that a process could hold at once, from the largest."""
+        share = self.batch_size // self.processes
+        return [size for size in range(share, 0, -1) if share % size == 0]
+
     def validates_at(self, step: int) -> bool:
         due = step >= max(self.val_begin, 1) and step % self.val_interval == 0
         return due or step == self.steps
@@ -58,7 +64,7 @@ class Plan:
             val_interval=self.val_interval,
             val_begin=self.val_begin,
         )
-        saving = _checkpoint_hook(cfg) | dict(by_epoch=False, interval=self.save_interval)
+        saving = checkpoint_hook(cfg) | dict(by_epoch=False, interval=self.save_interval)
         cfg.default_hooks = {**cfg.get("default_hooks", {}), "checkpoint": saving}
         cfg.log_processor = dict(by_epoch=False)
 
@@ -81,7 +87,7 @@ def make_plan(
     if batch_size is None:
         batch_size = at_hand if auto_scale_lr or scaling.get("enable") else recipe_batch
     batch_size, micro_batch = _fit_batch(batch_size, per_process, processes, images)
-    _check_batch_statistics(cfg, micro_batch, processes)
+    check_batch_statistics(cfg, micro_batch, processes)
 
     steps_per_epoch = math.ceil(images / batch_size)
     # A step of the recipe stands for its batch of images, however we group them.
@@ -98,7 +104,7 @@ def make_plan(
         return min(count, max(math.ceil(count * stretch), _SHORTEST_SCALED_INTERVAL))
 
     val_interval = interval(loop.get("val_interval", 1 if by_epoch else 1000), by_epoch)
-    saving = _checkpoint_hook(cfg)
+    saving = checkpoint_hook(cfg)
     return Plan(
         batch_size=batch_size,
         micro_batch=micro_batch,
@@ -122,7 +128,7 @@ def make_plan(
     )
 
 
-def _checkpoint_hook(cfg: Config) -> dict[str, Any]:
+def checkpoint_hook(cfg: Config) -> dict[str, Any]:
     return {"type": "CheckpointHook", **(cfg.get("default_hooks", {}).get("checkpoint") or {})}
 
 
@@ -165,7 +171,7 @@ def _fit_batch(batch_size: int, per_process: int, processes: int, images: int) -
     return share * processes, micro_batch
 
 
-def _check_batch_statistics(cfg: Config, micro_batch: int, processes: int) -> None:
+def check_batch_statistics(cfg: Config, micro_batch: int, processes: int) -> None:
     head = cfg.model.get("decode_head")
     if not isinstance(head, dict) or 1 not in head.get("pool_scales", ()):
         return

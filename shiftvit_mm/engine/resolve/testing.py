@@ -1,11 +1,10 @@
 """Resolve a test run: the one place where its config is edited."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from mmengine import Config
 from mmengine.dist import is_main_process
@@ -16,16 +15,17 @@ from ...data import prepare_data
 from ...data.spec import DataSpec
 from ...errors import UserError, listed
 from ...models.build import library_scope
-from ...ops.dispatch import inference_dtype, select_device
+from ...ops.dispatch import inference_dtype
 from ...utils.config_files import config_name
 from ...utils.console import say
+from ...utils.user_settings import UserSettings
 from ..distributed import main_process_first, process_group
 from ..work_dir.changes import differences
 from ..work_dir.folders import broadcast_path, holds_a_run, numbered_folder
 from .run import TestRun
 from .workers import fit_workers
 
-_NO_EFFECT_ON_SCORES = re.compile(r"\.(train_cfg|drop_path_rate|frozen_stages|_scope_)\b")
+_NO_EFFECT_ON_SCORES = re.compile(r"\.(train_cfg|drop_path_rate|frozen_stages|impl|_scope_)\b")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,9 +35,10 @@ class TestFlags:
     data: str | Path | None = None
     work_dir: str | Path | None = None
     tta: bool = False
-    amp: bool = False
+    device: str | None = None
+    amp: bool | None = None
     launcher: str = "none"
-    cfg_options: Mapping[str, Any] | None = None
+    settings: UserSettings = field(default_factory=UserSettings)
 
 
 @contextmanager
@@ -54,8 +55,7 @@ def resolve_test(
     """
     if flags.tta and not (cfg.get("tta_model") and cfg.get("tta_pipeline")):
         raise UserError("--tta needs tta_model and tta_pipeline, which this config lacks.")
-    device = select_device()
-    with process_group(cfg, flags.launcher), library_scope(cfg):
+    with process_group(cfg, flags.launcher, flags.device) as device, library_scope(cfg):
         work_dir = _choose_work_dir(flags.work_dir, cfg)
         with main_process_first():
             checkpoint = read_checkpoint(weights) if weights else None
@@ -71,7 +71,7 @@ def resolve_test(
         if checkpoint:
             say(f"Scoring {weights}.")
             _mention_other_settings(cfg, checkpoint)
-        fit_workers(cfg, "test_dataloader", flags.cfg_options)
+        fit_workers(cfg, "test_dataloader", device, flags.settings)
         if flags.tta:
             cfg.test_dataloader.dataset.pipeline = cfg.tta_pipeline
             cfg.test_dataloader.batch_size = 1

@@ -1,11 +1,12 @@
 """Resolve a training run: the one place where its config is edited."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+import torch
 from mmengine import Config
 from mmengine.dist import all_gather_object, get_world_size, is_main_process
 from mmengine.registry import DATASETS
@@ -14,16 +15,18 @@ from ...data import prepare_data
 from ...data.spec import DataSpec
 from ...errors import UserError
 from ...models.build import config_errors, library_scope
-from ...ops.dispatch import select_device, training_dtype
+from ...ops.dispatch import inference_dtype, training_dtype
 from ...utils.config_files import config_name
 from ...utils.console import say
+from ...utils.user_settings import UserSettings
 from ..distributed import process_group
 from ..spec import TrainingSpec
 from ..work_dir.checkpoints import CheckpointStore
 from ..work_dir.folders import broadcast_path, holds_a_run, lock_work_dir, numbered_folder
-from .plan import make_plan
+from .memory import largest_micro_batch
+from .plan import Plan, check_batch_statistics, checkpoint_hook, make_plan
 from .run import Run
-from .starting_point import choose_pretrained, find_starting_point
+from .starting_point import StartingPoint, choose_pretrained, find_starting_point
 from .workers import fit_workers
 
 
@@ -38,11 +41,14 @@ class TrainFlags:
     iters: int | None = None
     batch_size: int | None = None
     resume: bool | str | Path = False
+    bands: Sequence[int] | None = None
+    flip: bool | None = None
+    device: str | None = None
     amp: bool | None = None
     auto_scale_lr: bool = False
     launcher: str = "none"
     seed: int | None = None
-    cfg_options: Mapping[str, Any] | None = None
+    settings: UserSettings = field(default_factory=UserSettings)
 
 
 @contextmanager
@@ -59,8 +65,7 @@ def resolve_training(
     """
     _apply_flags(cfg, flags)
     resume = _resume_request(cfg, flags.resume)
-    device = select_device()
-    with process_group(cfg, flags.launcher), library_scope(cfg):
+    with process_group(cfg, flags.launcher, flags.device) as device, library_scope(cfg):
         data = prepare_data(cfg, data_spec, flags.data, training=True)
         say(data.summary)
         dataset = _build_dataset(data.bind(cfg.train_dataloader.dataset))
@@ -73,28 +78,52 @@ def resolve_training(
             batch_size=flags.batch_size,
             auto_scale_lr=flags.auto_scale_lr,
         )
-        plan.write_into(cfg)
-        for loader in ("train_dataloader", "val_dataloader"):
-            fit_workers(cfg, loader, flags.cfg_options)
         dtype = training_dtype(device, mixed_precision(cfg))
         work_dir = _choose_work_dir(flags.work_dir or cfg.pop("work_dir", None), cfg, resume)
         with lock_work_dir(work_dir, resume=bool(resume)):
-            keep = cfg.default_hooks.checkpoint.get("max_keep_ckpts", 3)
-            checkpoints = CheckpointStore(work_dir, keep)
+            checkpoints = CheckpointStore(work_dir, checkpoint_hook(cfg).get("max_keep_ckpts", 3))
+            start = find_starting_point(cfg, checkpoints, resume, plan.steps)
+            plan = _fit_micro_batch(cfg, flags.settings, plan, start, dataset, device, dtype)
+            plan.write_into(cfg)
+            for loader in ("train_dataloader", "val_dataloader"):
+                fit_workers(cfg, loader, device, flags.settings)
             yield Run(
                 _cfg=cfg,
                 data=data,
                 work_dir=work_dir,
                 device=device,
-                # The GPU kernels have no float32 form to validate in.
-                val_dtype=dtype if cfg.model.backbone.get("impl") == "fused" else None,
+                val_dtype=inference_dtype(device, amp=None) if dtype else None,
                 spec=spec,
                 dataset=dataset,
                 plan=plan,
                 dtype=dtype,
                 checkpoints=checkpoints,
-                start=find_starting_point(cfg, checkpoints, resume, plan.steps),
+                start=start,
             )
+
+
+def _fit_micro_batch(
+    cfg: Config,
+    settings: UserSettings,
+    plan: Plan,
+    start: StartingPoint,
+    dataset: Any,
+    device: torch.device,
+    dtype: torch.dtype | None,
+) -> Plan:
+    """Hold as many images as fit. A resumed run batches as it did, and so reads the same."""
+    earlier = start.checkpoint.meta["config"] if start.resumes and start.checkpoint else None
+    if earlier and "batch_by_size" in cfg and not settings.sets("batch_by_size"):
+        cfg.batch_by_size = earlier.get("batch_by_size", False)
+    if not cfg.get("fit_batch_to_memory") or settings.sets("train_dataloader.batch_size"):
+        return plan
+    sizes = plan.micro_batch_choices
+    if earlier:
+        size = next(size for size in sizes if size <= earlier["train_dataloader"]["batch_size"])
+    else:
+        size = largest_micro_batch(cfg, dataset, sizes, device, dtype) or plan.micro_batch
+    check_batch_statistics(cfg, size, plan.processes)
+    return replace(plan, micro_batch=size)
 
 
 def mixed_precision(cfg: Config) -> bool | str:
@@ -107,8 +136,8 @@ def _apply_flags(cfg: Config, flags: TrainFlags) -> None:
         raise UserError(
             "To train, a config needs train_dataloader, val_dataloader and optim_wrapper."
         )
-    if flags.amp is not None:
-        cfg.mixed_precision = flags.amp
+    keys = dict(mixed_precision=flags.amp, flip=flags.flip, bands=flags.bands and list(flags.bands))
+    cfg.update({key: value for key, value in keys.items() if value is not None})
     choose_pretrained(cfg, flags.pretrained)
     randomness = dict(cfg.get("randomness") or {})
     # An unstated seed is 0 and not a random one, which a resumed run could not repeat.

@@ -1,9 +1,10 @@
 """How a run's config and data differ from those that a checkpoint records."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ...errors import UserError
+from ...utils.config import flatten
 
 _RECIPE_PARTS = (
     "model",
@@ -52,7 +53,7 @@ def recipe_changes(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:
 
 def differences(old: Mapping[str, Any], new: Mapping[str, Any], parts: Sequence[str]) -> list[str]:
     before, after = (
-        {name: value for part in parts for name, value in _leaves(part, config.get(part))}
+        flatten({part: config.get(part) for part in parts}, skip=_INCIDENTAL_KEYS)
         for config in (old, new)
     )
     return [
@@ -60,15 +61,3 @@ def differences(old: Mapping[str, Any], new: Mapping[str, Any], parts: Sequence[
         for name in sorted(before | after)
         if before.get(name) != after.get(name)
     ]
-
-
-def _leaves(name: str, value: Any) -> Iterator[tuple[str, Any]]:
-    if isinstance(value, Mapping):
-        children: Any = [item for item in value.items() if item[0] not in _INCIDENTAL_KEYS]
-    elif isinstance(value, list) and any(isinstance(item, Mapping | list) for item in value):
-        children = enumerate(value)
-    else:
-        yield name, value
-        return
-    for key, child in children:
-        yield from _leaves(f"{name}.{key}", child)
