@@ -2,12 +2,13 @@
 
 import triton.language as tl
 
-from . import tiles
+from . import sums, tiles
 
 
 @tiles.kernel
-def measure(
+def norm_moments(
     x: tl.tensor,
+    pivots: tl.tensor,
     parts: tl.tensor,
     pixels: tl.tensor,
     CHANNELS: tl.constexpr,
@@ -16,14 +17,18 @@ def measure(
 ) -> None:
     image, top, left = tiles.locate(pixels, CHANNELS, ROWS, COLS)
     start, rows = (image * pixels + top) * CHANNELS, pixels - top
-    tile = tiles.load_tile(x + start, rows, left, CHANNELS, ROWS, COLS).to(tl.float32)
-    tiles.store_moment_part(parts + tl.program_id(0).to(tl.int64) * 3, rows, left, tile, CHANNELS)
+    tile = tiles.load_tile(x + start, rows, left, CHANNELS, ROWS, COLS)
+    pivot = sums.sample_pivot(x, pivots, image, pixels, top + left == 0, CHANNELS)
+    total, squares = sums.tile_moments(tile, pivot, rows, left, CHANNELS)
+    sums.store_part(parts, total, squares)
 
 
 @tiles.kernel
-def normalise(
+def norm_output(
     x: tl.tensor,
     parts: tl.tensor,
+    count: tl.tensor,
+    pivots: tl.tensor,
     moments: tl.tensor,
     weight: tl.tensor,
     bias: tl.tensor,
@@ -37,16 +42,17 @@ def normalise(
     image, top, left = tiles.locate(pixels, CHANNELS, ROWS, COLS)
     start, rows = (image * pixels + top) * CHANNELS, pixels - top
     tile = tiles.load_tile(x + start, rows, left, CHANNELS, ROWS, COLS)
-    count = tiles.count_tiles(pixels, CHANNELS, ROWS, COLS)
-    size = pixels.to(tl.float32) * CHANNELS
-    mean, scale = tiles.gather_moments(parts, moments, image, count, size, eps, top + left == 0)
-    tile = (tile.to(tl.float32) - mean) * (scale * tiles.load_row(weight, left, CHANNELS, COLS))
-    tile += tiles.load_row(bias, left, CHANNELS, COLS)
+    mean, scale = sums.finish_moments(
+        parts, pivots, moments, image, count, pixels, eps, top + left == 0, CHANNELS
+    )
+    gain = scale * tiles.load_vector(weight, left, CHANNELS, COLS)[None, :]
+    tile = (tile.to(tl.float32) - mean) * gain
+    tile += tiles.load_vector(bias, left, CHANNELS, COLS)[None, :]
     tiles.store_tile(out + start, rows, left, tile, CHANNELS)
 
 
 @tiles.kernel
-def measure_grad(
+def norm_grad_sums(
     x: tl.tensor,
     grad: tl.tensor,
     moments: tl.tensor,
@@ -61,22 +67,23 @@ def measure_grad(
 ) -> None:
     image, top, left = tiles.locate(pixels, CHANNELS, ROWS, COLS)
     start, rows = (image * pixels + top) * CHANNELS, pixels - top
-    mean, scale = tiles.load_moments(moments, image)
+    mean, scale = sums.load_moments(moments, image)
     inputs = tiles.load_tile(x + start, rows, left, CHANNELS, ROWS, COLS).to(tl.float32)
-    plain = tiles.load_tile(grad + start, rows, left, CHANNELS, ROWS, COLS).to(tl.float32)
-    weighted = plain * ((inputs - mean) * scale)
-    tiles.store_column_sums(bias_sums, left, plain, CHANNELS)
-    tiles.store_column_sums(weight_sums, left, weighted, CHANNELS)
-    gain = tiles.load_row(weight, left, CHANNELS, COLS)
-    tiles.store_grad_part(parts, plain * gain, weighted * gain)
+    tile = tiles.load_tile(grad + start, rows, left, CHANNELS, ROWS, COLS).to(tl.float32)
+    plain, weighted = tl.sum(tile, 0), tl.sum(tile * (inputs - mean), 0) * scale
+    tiles.store_band_sums(bias_sums, left, plain, CHANNELS)
+    tiles.store_band_sums(weight_sums, left, weighted, CHANNELS)
+    gain = tiles.load_vector(weight, left, CHANNELS, COLS)
+    sums.store_part(parts, tl.sum(plain * gain, 0), tl.sum(weighted * gain, 0))
 
 
 @tiles.kernel
-def normalise_grad(
+def norm_input_grad(
     x: tl.tensor,
     grad: tl.tensor,
     moments: tl.tensor,
     parts: tl.tensor,
+    count: tl.tensor,
     weight: tl.tensor,
     out: tl.tensor,
     pixels: tl.tensor,
@@ -88,9 +95,8 @@ def normalise_grad(
     start, rows = (image * pixels + top) * CHANNELS, pixels - top
     inputs = tiles.load_tile(x + start, rows, left, CHANNELS, ROWS, COLS)
     tile = tiles.load_tile(grad + start, rows, left, CHANNELS, ROWS, COLS)
-    mean, scale = tiles.load_moments(moments, image)
-    count = tiles.count_tiles(pixels, CHANNELS, ROWS, COLS)
-    plain, weighted = tiles.gather_grad_means(parts, image, count, pixels.to(tl.float32) * CHANNELS)
+    mean, scale = sums.load_moments(moments, image)
+    plain, weighted = sums.load_means(parts, image, count, pixels, CHANNELS)
     unit = (inputs.to(tl.float32) - mean) * scale
-    tile = tile.to(tl.float32) * tiles.load_row(weight, left, CHANNELS, COLS)
+    tile = tile.to(tl.float32) * tiles.load_vector(weight, left, CHANNELS, COLS)[None, :]
     tiles.store_tile(out + start, rows, left, scale * (tile - plain - unit * weighted), CHANNELS)

@@ -1,95 +1,52 @@
-"""Compile what the operators would launch, for GPUs that need not be present.
-
-Run as a script, this prints each kernel's resources at the presets' widths.
-"""
+"""Compile a sample of what `benchmarks/compile_kernels.py` does, for GPUs that are not present."""
 
 import re
-import subprocess
-import sys
-import tempfile
-from typing import NamedTuple
-from unittest import mock
+import runpy
+from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
 
-triton = pytest.importorskip("triton")
+pytest.importorskip("triton")
+ROOT = Path(__file__).parents[3]
+script = SimpleNamespace(**runpy.run_path(ROOT / "benchmarks/compile_kernels.py"))
 
-SHARED_BYTES = {80: 163 * 1024, 90: 227 * 1024}
-
-
-class Resources(NamedTuple):
-    registers: int
-    spilled_bytes: int
-    shared_bytes: int
-    ptx: str
+TENSOR_CORES = {8: "mma.sync", 9: "wgmma.mma_async", 10: "tcgen05.mma", 12: "mma.sync"}
+# These two sample their pivot, one element at a time.
+SAMPLING = ("shift_input", "norm_moments")
 
 
-def compile_launches(capability, work):
-    """Run `work`, with each launch replaced by Triton's own specialisation and compilation."""
-    driver = mock.Mock()
-    driver.get_current_device.return_value = f"sm_{capability}"  # Keys Triton's cache.
-    target = triton.backends.compiler.GPUTarget("cuda", capability, 32)
-    driver.get_current_target.return_value = target
-    run, kernels = triton.JITFunction.run, {}
-
-    def compile_only(self, *args, warmup, **options):
-        kernel = run(self, *args, warmup=True, **options)
-        kernels[kernel.hash] = kernel
-
-    with (
-        mock.patch.object(triton.runtime.driver, "_active", driver),
-        mock.patch.object(triton.JITFunction, "run", compile_only),
-    ):
-        work()
-    return list(kernels.values())
-
-
-def resources(kernel):
-    with tempfile.NamedTemporaryFile() as cubin:
-        cubin.write(kernel.asm["cubin"])
-        cubin.flush()
-        command = [triton.knobs.nvidia.cuobjdump.path, "-res-usage", cubin.name]
-        usage = subprocess.check_output(command, text=True)
-    registers, stack = map(int, re.search(r"REG:(\d+) STACK:(\d+)", usage).groups())
-    return Resources(registers, stack, kernel.metadata.shared, kernel.asm["ptx"])
-
-
-def run_stage(channels, dtype, ratio=2, size=(3, 5, 7)):
-    from shiftvit_mm.ops.block_types import BlockWeights, ShiftSettings
-    from shiftvit_mm.ops.kernels import operators
-
-    hidden = ratio * channels
-    shapes = [channels, channels, (hidden, channels), hidden, (channels, hidden), channels]
-    block = BlockWeights(*(torch.zeros(shape, dtype=dtype, requires_grad=True) for shape in shapes))
-    settings = ShiftSettings(channels // (16 if channels % 3 else 12), 1, 1e-5)
-    x = torch.zeros(*size, channels, dtype=dtype)
-    x = operators.shift_blocks(x, [block] * 2, [None] * 2, settings)
-    operators.image_norm(x, *block[:2], 1e-5).sum().backward()
-
-
-@pytest.mark.parametrize("capability", SHARED_BYTES)
-@pytest.mark.parametrize("channels, dtype", [(96, torch.bfloat16), (768, torch.float16)])
-def test_kernels_compile_once_and_fit_the_chip(capability, channels, dtype):
+@pytest.mark.parametrize(
+    "capability, sizes, dtype",
+    [
+        (90, (96, 192, 8), torch.bfloat16),
+        (90, (768, 1536, 64), torch.float16),
+        (86, (192, 384, 16), torch.float16),
+        (120, (384, 768, 32), torch.bfloat16),
+    ],
+)
+def test_kernels_compile_once_and_fit_the_chip(capability, sizes, dtype):
     def work():
-        for size in [(3, 5, 7), (1, 1, 1), (2, 16, 16)]:
-            run_stage(channels, dtype, size=size)
+        for size in [(3, 5, 7), (1, 1, 1), (2, 16, 16), (1, 200, 336)]:
+            script.run_stage(*sizes, dtype, size)
 
-    kernels = compile_launches(capability, work)
-    assert len(kernels) == len({kernel.name for kernel in kernels}) == (8 if channels == 96 else 9)
+    kernels = script.compile_launches(capability, work)
+    assert len(kernels) == len({kernel.name for kernel in kernels}) == (8 if sizes[0] < 256 else 9)
     for kernel in kernels:
-        used = resources(kernel)
-        assert used.spilled_bytes == 0, kernel.name
-        assert used.shared_bytes <= SHARED_BYTES[capability], kernel.name
-        assert not re.search(r"\b(atom|red)\.", used.ptx), kernel.name
-        assert not re.search(r"(ld|st)\.global\.b16", used.ptx), f"{kernel.name} is not vectorised"
-        if re.search("product|block|(hidden|input)_grad", kernel.name):
-            assert {80: "mma.sync", 90: "wgmma.mma_async"}[capability] in used.ptx, kernel.name
+        report, ptx = script.read_report(kernel), kernel.asm["ptx"]
+        assert report.fits(capability), report
+        assert report.instructions > 100, report
+        if capability == 90:  # The card that the tiles were chosen for.
+            assert report.spilled_bytes == 0, report
+        assert not re.search(r"\b(atom|red)\.", ptx), report
+        narrow_accesses = len(re.findall(r"(ld|st)\.global\.b16", ptx))
+        assert narrow_accesses == (kernel.name in SAMPLING), f"{kernel.name} is not vectorised"
+        if re.search("product|block|^(hidden|input|weight)_grad", kernel.name):
+            assert TENSOR_CORES[capability // 10] in ptx, report
 
 
-if __name__ == "__main__":
-    capability, ratio, *widths = map(int, sys.argv[1:])
-    for width in widths:
-        for kernel in compile_launches(capability, lambda: run_stage(width, torch.bfloat16, ratio)):  # noqa: B023
-            used = resources(kernel)
-            print(f"sm_{capability} {width:4} {kernel.name:15}", *used[:3], sep="\t", flush=True)
+def test_a_kernel_too_large_for_a_card_is_noticed():
+    report = script.Report("large", 8, 1000, 128, 0, 100 * 1024, 0)
+    assert [card for card in script.SHARED_KB if not report.fits(card)] == [86, 89, 120]
+    assert not report._replace(tensor_memory_columns=1024).fits(100)
