@@ -38,11 +38,8 @@ class ImageNorm(nn.GroupNorm, Accelerated):
     """GroupNorm with one group: one mean and one variance per image."""
 
     def forward(self, x: Tensor) -> Tensor:
-        if self.impl == "reference":
-            return maps.image_norm(x, self.weight, self.bias, self.eps)
-        return dispatch.image_norm(
-            x, self.weight, self.bias, self.eps, require_fused=self.impl == "fused"
-        )
+        norm = maps.image_norm if self.impl == "reference" else dispatch.image_norm
+        return norm(x, self.weight, self.bias, self.eps)
 
 
 def build_norm(norm_cfg: Config, channels: int) -> nn.Module:

@@ -10,8 +10,8 @@ from torch import Tensor, nn
 
 from ..errors import UserError
 from ..ops.block_types import BlockWeights, ShiftSettings
-from ..ops.dispatch import find_shift_blocks
-from ..ops.kernels.support import wants_kernels
+from ..ops.dispatch import find_shift_blocks, is_gpu_float32
+from ..ops.kernels.support import allows_kernels
 from ..ops.maps import shift
 from ..ops.modes import is_capturing
 from ..registry import MODELS
@@ -68,22 +68,23 @@ class ShiftStage(Stage, Accelerated):
     """Runs its blocks through one fused function where it can, and one by one otherwise."""
 
     def run(self, x: Tensor, blocks: Sequence[ShiftBlock]) -> Tensor:
-        require_fused = self.impl == "fused"
-        if self.impl == "reference" or (is_capturing() and not wants_kernels(x, require_fused)):
+        if self.impl == "reference" or (is_capturing() and not allows_kernels(x)):
             return super().run(x, blocks)
         found = [block.fusable_weights() for block in blocks]
         weights = [block for block in found if block is not None]
-        fused = len(weights) == len(blocks) and find_shift_blocks(
-            x, weights[0].fc1_weight, require_fused
-        )
-        if fused:
-            settings = ShiftSettings(blocks[0].group, blocks[0].pixels, blocks[0].norm2.eps)
-            return fused(x, weights, [block.drop_path.draw(x) for block in blocks], settings)
-        if require_fused:
+        if len(weights) == len(blocks):
+            first, fc1_weight = blocks[0], weights[0].fc1_weight
+            if fused := find_shift_blocks(x, fc1_weight, first.group):
+                settings = ShiftSettings(first.group, first.pixels, first.norm2.eps)
+                return fused(x, weights, [block.drop_path.draw(x) for block in blocks], settings)
+            if is_gpu_float32(x, fc1_weight):
+                return super().run(x, blocks)
+        if self.impl == "fused":
             raise UserError(
                 f"impl='fused' cannot run here ({x.device}, {x.dtype}). It needs the CPU in fp32 "
-                "or bf16, or Triton and an A100 or H100 in bf16 or fp16 (--amp); the default "
-                "norm_cfg and act_cfg; and no hooks on blocks. Use impl='auto'."
+                "or bf16, or Triton and a GPU of compute capability 8.0 or more on which the "
+                "kernels pass their check; the default norm_cfg and act_cfg; and no hooks on "
+                "blocks. Use impl='auto'."
             )
         return super().run(x, blocks)
 

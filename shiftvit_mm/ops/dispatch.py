@@ -12,7 +12,8 @@ from . import maps
 from .block_types import BlockWeights, ShiftSettings
 from .cpu import norm, shift_blocks
 from .kernels import operators
-from .kernels.support import kernels_fit, wants_kernels
+from .kernels.checks import blocks_work, norm_works
+from .kernels.support import allows_kernels, kernels_fit
 from .modes import compute_dtype, is_eager_cpu, needs_grad
 
 # Takes a (N, H, W, C) map, which it leaves as it is, and for each block its weights and its
@@ -87,17 +88,33 @@ def _runs_on_cpu(x: Tensor, weight: Tensor) -> bool:
     return is_eager_cpu(x) and weight.is_cpu and compute_dtype(weight) in _CPU_DTYPES
 
 
-def find_shift_blocks(x: Tensor, weight: Tensor, require_fused: bool = False) -> ShiftBlocks | None:
-    """The fused shift blocks for this input, if any. impl='fused' insists on the GPU's kernels."""
-    if wants_kernels(x, require_fused) and kernels_fit(x, weight, compute_dtype(weight)):
-        return operators.shift_blocks
+def find_shift_blocks(x: Tensor, weight: Tensor, group: int = 1) -> ShiftBlocks | None:
+    """Return the fused shift blocks for this input, or None where plain PyTorch must run.
+
+    Args:
+        x: The (N, H, W, C) input of the first block.
+        weight: The weight of its fc1.
+        group: How many channels move in each direction.
+    """
+    if allows_kernels(x) and kernels_fit(x, weight, dtype := compute_dtype(weight)):
+        hidden, channels = weight.shape
+        if blocks_work(x.device, dtype, int(channels), int(hidden), group):
+            return operators.shift_blocks
     return shift_blocks.shift_blocks if _runs_on_cpu(x, weight) else None
 
 
-def image_norm(
-    x: Tensor, weight: Tensor, bias: Tensor, eps: float, require_fused: bool = False
-) -> Tensor:
-    if wants_kernels(x, require_fused) and kernels_fit(x, weight, x.dtype):
+def is_gpu_float32(x: Tensor, weight: Tensor) -> bool:
+    """Whether only float32 keeps the GPU's kernels from running, as when 16 bits overflowed."""
+    return allows_kernels(x) and compute_dtype(weight) == torch.float32
+
+
+def image_norm(x: Tensor, weight: Tensor, bias: Tensor, eps: float) -> Tensor:
+    """GroupNorm with one group, on a (N, H, W, C) map, by the fastest path that can run."""
+    if (
+        allows_kernels(x)
+        and kernels_fit(x, weight, x.dtype)
+        and norm_works(x.device, x.dtype, int(weight.shape[0]))
+    ):
         return operators.image_norm(x, weight, bias, eps)
     if _runs_on_cpu(x, weight) and x.dtype in (weight.dtype, compute_dtype(weight)):
         return norm.image_norm(x, weight, bias, eps)
@@ -116,11 +133,10 @@ def describe_kernels(device: torch.device, dtype: torch.dtype | None) -> str:
         device: Where the model runs.
         dtype: The autocast type, or None for float32.
     """
-    x = torch.empty(1, 1, 1, 96, device=device)
+    # The sizes of Shift-T's first stage.
+    x, weight = torch.empty(1, 1, 1, 96, device=device), torch.empty(192, 96, device=device)
     with autocast(device, dtype):
-        found = find_shift_blocks(x, x)
-    names = {
-        operators.shift_blocks: "Triton kernels",
-        shift_blocks.shift_blocks: "fused CPU blocks",
-    }
-    return names[found] if found else "plain PyTorch"
+        found = find_shift_blocks(x, weight, group=8)
+    if found is None:
+        return "plain PyTorch"
+    return "Triton kernels" if found is operators.shift_blocks else "fused CPU blocks"

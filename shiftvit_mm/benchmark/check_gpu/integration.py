@@ -2,7 +2,8 @@
 
 import os
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -59,11 +60,17 @@ def check_ddp(plan: Plan) -> Verdict:
         wrapped = DistributedDataParallel(model)
         return [run_model(model, images, dtype, wrapped) for _ in range(2)][-1]
 
-    backend = dist.get_default_backend_for_device(plan.device)
+    with one_process_group(plan.device):
+        return _judge(plan, run)
+
+
+@contextmanager
+def one_process_group(device: str) -> Iterator[None]:
+    backend = dist.get_default_backend_for_device(device)
     with tempfile.TemporaryDirectory() as folder:
         dist.init_process_group(backend, f"file://{folder}/store", world_size=1, rank=0)
         try:
-            return _judge(plan, run)
+            yield
         finally:
             dist.destroy_process_group()
 
@@ -77,7 +84,7 @@ def check_cuda_graph(plan: Plan) -> Verdict:
         graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
         stream.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(stream):
-            step()  # Compiles the kernels.
+            step()  # Compiles and checks the kernels.
         with torch.cuda.graph(graph, stream=stream):
             results = step()
         slot.copy_(images)

@@ -1,4 +1,4 @@
 """Triton kernels for the shift block and its norm.
 
-`support` and `operators` are safe to import anywhere. The other modules import Triton.
+`support`, `operators`, `guard` and `checks` are safe to import anywhere. The rest need Triton.
 """

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from ..block_types import BlockWeights, ShiftSettings
-from ..modes import compute_dtype, needs_grad
+from ..modes import compute_dtype, needs_grad, refuse_double_backward
 
 
 def shift_blocks(
@@ -126,6 +126,7 @@ def _save_blocks(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) 
 def _blocks_backward(ctx: Any, grad: Tensor | None, *_: Any) -> tuple[Tensor | None, ...]:
     if grad is None:
         return (None,) * 10
+    refuse_double_backward()
     return *_blocks_backward_op(grad, *ctx.saved_tensors, ctx.group, ctx.shift), *[None] * 5
 
 
@@ -135,6 +136,7 @@ def _save_norm(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) ->
 
 
 def _norm_backward(ctx: Any, grad: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
+    refuse_double_backward()
     return *_norm_backward_op(grad, *ctx.saved_tensors), None
 
 

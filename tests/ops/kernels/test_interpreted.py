@@ -16,18 +16,29 @@ from shiftvit_mm.errors import UserError
 from shiftvit_mm.models import ShiftViT
 from shiftvit_mm.ops import dispatch, maps
 from shiftvit_mm.ops.block_types import BlockWeights, ShiftSettings
-from shiftvit_mm.ops.kernels import operators, support
+from shiftvit_mm.ops.kernels import checks, operators, support
 
 pytestmark = pytest.mark.interpreted
 TOY = dict(embed_dims=24, depths=(2,), mlp_ratio=2, shift_div=12)
 
 
+def fitted_gelu(x):
+    square = (x * x).clamp(max=50)
+    rate = 0.7975078843 + 0.0370056460 * square - 0.000351516789 * square**2
+    return x / 2 * (1 + torch.tanh(x * rate))
+
+
 def plain_blocks(x, blocks, keeps, s):
-    for block, keep in zip(blocks, keeps, strict=True):
-        x = maps.shift(x, s.group, min(s.pixels, 99))  # It pads by that much.
-        hidden = F.gelu(F.linear(maps.image_norm(x, *block[:2], s.eps), *block[2:4]))
-        x = x + F.linear(hidden, *block[4:]) * (1 if keep is None else keep.to(x.dtype))
-    return x
+    """With the kernels' GELU, so that what is left of an error is rounding."""
+    with mock.patch.object(F, "gelu", fitted_gelu):
+        return checks.plain_blocks(x, blocks, keeps, s._replace(pixels=min(s.pixels, 99)))
+
+
+def test_the_fitted_gelu_is_close_to_the_erf_form():
+    x = torch.cat([torch.linspace(-12, 12, 48001), torch.tensor([-6e4, 6e4])]).double()
+    ours, exact = (f(x.requires_grad_()) for f in (fitted_gelu, F.gelu))
+    assert (ours - exact).abs().max() < 2.6e-5
+    assert torch.autograd.grad((ours - exact).sum(), x)[0].abs().max() < 1.2e-4
 
 
 def assert_exact(fused, plain, tensors):
@@ -75,8 +86,8 @@ def assert_blocks_exact(shape, hidden, group, pixels, depth=2):
 @pytest.mark.parametrize(
     "shape, hidden, group, pixels, depth",
     [
-        ((2, 11, 13, 96), 40, 8, 1, 2),  # One kernel, and two bands per image.
-        ((1, 1, 5, 128), 32, 32, 2, 1),  # Every channel moves.
+        ((2, 17, 16, 96), 40, 8, 1, 2),  # One kernel, and several bands per image.
+        ((1, 1, 5, 128), 72, 32, 2, 1),  # Every channel moves.
         ((1, 3, 1, 192), 64, 16, 1, 2),
         ((2, 3, 43, 130), 130, 31, 1, 1),  # Two products, each with a part-filled tile.
         ((1, 5, 13, 768), 16, 64, 1, 1),  # Shorter bands.
@@ -96,20 +107,30 @@ def test_any_small_map_and_shift():
     check()
 
 
-@pytest.mark.parametrize("shape", [(2, 5, 13, 130), (1, 1, 1, 4)])
-def test_the_norm_gathers_parts_over_several_rounds(shape):
-    import triton.language as tl
-
+@pytest.mark.parametrize("shape", [(2, 5, 13, 130), (1, 1, 1, 4), (1, 33, 64, 2)])
+def test_every_element_of_the_norm(shape):
     torch.manual_seed(0)
     tensors = [torch.randn(shape) + 3, torch.randn(shape[3]), torch.randn(shape[3])]
-    with mock.patch("shiftvit_mm.ops.kernels.tiles._PARTS_AT_ONCE", tl.constexpr(2)):
-        fused, plain = (lambda *t, f=f: f.image_norm(*t, 1e-5) for f in (operators, maps))
-        assert_exact(fused, plain, tensors)
+    fused, plain = (lambda *t, f=f: f.image_norm(*t, 1e-5) for f in (operators, maps))
+    assert_exact(fused, plain, tensors)
+
+
+def test_many_parts_are_added_before_the_kernel_that_reads_them():
+    import triton.language as tl
+
+    with (
+        mock.patch("shiftvit_mm.ops.kernels.launch.MAX_PARTS", tl.constexpr(1)),
+        mock.patch("shiftvit_mm.ops.kernels.sums.MAX_PARTS", tl.constexpr(1)),
+        mock.patch("shiftvit_mm.ops.kernels.sums._LANES", tl.constexpr(1)),
+    ):
+        assert_blocks_exact((2, 3, 43, 8), 8, 1, 1)
+        test_every_element_of_the_norm((2, 5, 13, 4))
 
 
 def test_a_large_mean_costs_the_variance_no_digits():
     torch.manual_seed(0)
     x = torch.randn(1, 10, 20, 8) + 1e4
+    x[0, 0, 0, 0] += 100  # One element would make a poor pivot.
     _, moments = operators.norm_op(x, torch.ones(8), torch.zeros(8), 0.0)
     exact = torch.stack([x.double().mean(), 1 / x.double().std(correction=0)])
     torch.testing.assert_close(moments[0].double(), exact, rtol=1e-4, atol=0)
@@ -133,6 +154,55 @@ def test_errors_under_autocast_stay_under_twice_pytorchs(dtype, width, options):
     assert verdict["passed"], verdict
 
 
+def test_the_rule_holds_with_a_less_exact_tanh():
+    """Ten times the largest error that has been published for a card's instruction, 1.1e-5."""
+    from shiftvit_mm.ops.kernels import gelu
+
+    torch.manual_seed(0)
+    tanh = gelu.fast_tanh
+    with mock.patch.object(gelu, "fast_tanh", lambda x: tanh(x) * (1 + 1.1e-4)):
+        verdict = compare.judge_model(TOY, torch.randn(2, 3, 21, 30), "fp16")
+    assert verdict["passed"], verdict
+
+
+def one_block(channels, hidden_bias=0.0, fc2_weight=0.01):
+    sizes = dict(norm_bias=(channels,), fc1_weight=(16, channels), fc2_bias=(channels,))
+    block = BlockWeights(
+        norm_weight=torch.ones(channels),
+        fc1_bias=torch.full((16,), hidden_bias),
+        fc2_weight=torch.full((channels, 16), fc2_weight),
+        **{name: torch.randn(size) / 10 for name, size in sizes.items()},
+    )
+    return BlockWeights(*(tensor.requires_grad_() for tensor in block))
+
+
+@pytest.mark.parametrize("channels", [8, 96])
+@pytest.mark.parametrize("place", ["input", "hidden", "output"])
+def test_an_overflow_in_float16_reaches_the_output(channels, place):
+    """Inference looks for it there, and then runs the batch again in float32."""
+    torch.manual_seed(0)
+    x = torch.randn(2, 3, 3, channels)
+    x[0, 1, 1, -1] = 1e5 if place == "input" else 0
+    first = dict(input=(0.0, 0.01), hidden=(1e5, 1e-4), output=(1e3, 10.0))[place]
+    blocks = [one_block(channels, *first), one_block(channels)]
+    with torch.no_grad(), torch.autocast("cpu", torch.float16):
+        x = operators.shift_blocks(x, blocks, [None] * 2, ShiftSettings(1, 1, 1e-5))
+        x = operators.image_norm(x, *blocks[0][:2], 1e-5)
+    assert not x[0].isfinite().any()
+    assert x[1].isfinite().all() == (place == "input")
+
+
+def test_a_constant_image_gives_finite_gradients():
+    """Its scale is 1/sqrt(eps), under which the zeros that fill a last tile overflow."""
+    torch.manual_seed(0)
+    block = one_block(96)
+    with torch.autocast("cpu", torch.float16):
+        x = torch.full((1, 3, 3, 96), 3000.0)
+        out = operators.shift_blocks(x, [block], [None], ShiftSettings(1, 0, 1e-5))
+    out.backward(torch.full_like(out, 1e-3))
+    assert all(tensor.isfinite().all() for tensor in (out, *(weight.grad for weight in block)))
+
+
 def test_compiles_as_one_graph_that_holds_the_operators():
     verdict = integration.check_compile(REHEARSAL)
     assert verdict["passed"], verdict
@@ -149,18 +219,30 @@ def test_the_operators_keep_torchs_contracts():
     torch.library.opcheck(operators.norm_op, (x, leaf(8), leaf(8), 1e-5))
 
 
-def test_auto_takes_the_kernels_only_once_the_constant_is_set():
-    x, weight = torch.zeros(1, 2, 2, 8).half(), torch.zeros(8, 8).half()
-    assert dispatch.find_shift_blocks(x, weight) is None
-    assert dispatch.find_shift_blocks(x, weight, require_fused=True) is operators.shift_blocks
-    with mock.patch.object(support, "CHOSEN_BY_AUTO", True):
-        assert dispatch.find_shift_blocks(x, weight) is operators.shift_blocks
-        assert dispatch.find_shift_blocks(x[:0], weight) is None
-        assert dispatch.find_shift_blocks(x[:, :1, :1].expand(1, 1, 2**15, 8), weight) is None
-        with FlopCounterMode(display=False):
-            assert dispatch.find_shift_blocks(x, weight) is None
-        with mock.patch.object(support, "HAS_TRITON", False):
-            assert dispatch.find_shift_blocks(x, weight) is None
+def test_the_kernels_are_the_default_where_they_can_run():
+    x, weight = torch.zeros(1, 2, 2, 24).half(), torch.zeros(48, 24).half()
+
+    def find(x):
+        return dispatch.find_shift_blocks(x, weight, 2)
+
+    assert find(x) is operators.shift_blocks
+    assert dispatch.describe_kernels(x.device, torch.float16) == "Triton kernels"
+    assert dispatch.describe_kernels(x.device, None) == "fused CPU blocks"
+    assert find(x[:0]) is None
+    assert find(x[:, :1, :1].expand(1, 1, 2**15, 24)) is None
+    with FlopCounterMode(display=False):
+        assert find(x) is None
+    with mock.patch.object(support, "HAS_TRITON", False):
+        assert dispatch.describe_kernels(x.device, torch.float16) == "plain PyTorch"
+
+
+def test_fused_lets_float32_through_where_the_kernels_could_run():
+    images = torch.randn(1, 3, 8, 8)
+    fused, plain = (compare.build(TOY, impl, "cpu") for impl in ("fused", "reference"))
+    with mock.patch.object(dispatch, "is_eager_cpu", return_value=False):  # As on a GPU.
+        torch.testing.assert_close(fused(images), plain(images))
+        with mock.patch.object(support, "HAS_TRITON", False), pytest.raises(UserError):
+            fused(images)
 
 
 def test_exports_hold_plain_operators():
@@ -173,9 +255,8 @@ def test_exports_hold_plain_operators():
 def test_what_the_kernels_cannot_do_raises():
     model = ShiftViT(TOY | dict(depths=(1,)), impl="fused").half()
     images = torch.randn(1, 3, 8, 8).half().requires_grad_()
-    (grad,) = torch.autograd.grad(model(images)[0].square().sum(), images, create_graph=True)
-    with pytest.raises(RuntimeError, match="no autograd formula"):
-        grad.sum().backward()
+    with pytest.raises(RuntimeError, match="impl='reference'"):
+        torch.autograd.grad(model(images)[0].square().sum(), images, create_graph=True)
     with mock.patch.object(support, "HAS_TRITON", False), pytest.raises(UserError, match="Triton"):
         model(images)
 
