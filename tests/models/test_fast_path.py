@@ -67,7 +67,10 @@ def test_errors_stay_under_twice_the_references(shape, tile_bytes, bf16, backwar
         model.patch_embed.norm.bias.data += mean
     images = torch.randn(shape) + mean
     exact = results(copy.deepcopy(reference).double(), images, backward=backward)
-    plain = results(reference, images, bf16, backward)
+    with pytest.MonkeyPatch.context() as patch:
+        # oneDNN's bf16 kernels for AMX can read past a row of 24 or 48 values, and return NaN.
+        patch.setattr(torch.backends.mkldnn, "enabled", not bf16)
+        plain = results(reference, images, bf16, backward)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(memory, "TILE_BYTES", tile_bytes)
         patch.setattr(matmul, "_CONVOLVE_FROM_MULTIPLIES", 0)
