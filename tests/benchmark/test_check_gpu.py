@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from shiftvit_mm.benchmark.check_gpu import run, speed, workers
+from shiftvit_mm.benchmark.check_gpu import compare, run, speed, training, workers
 from shiftvit_mm.benchmark.check_gpu.compare import judge
 from shiftvit_mm.benchmark.check_gpu.plan import FULL, REHEARSAL
 from shiftvit_mm.cli import main
@@ -37,6 +37,52 @@ def test_a_goal_is_held_against_the_fastest_peer_and_needs_them_all():
     for ms, passed in ((19, False), (20, True)):
         peer = {"timm-swin+compile": dict(ms=ms)}
         assert speed._judge_goal(goal, rows | peer, FULL)["passed"] is passed
+
+
+def test_training_must_be_twice_as_fast_as_the_compiled_baseline():
+    for ms, passed in ((19, False), (20, True)):
+        rows = {"fused": dict(ms=10), "baseline+compile": dict(ms=ms)}
+        assert speed._judge_goal(speed._TRAINING_GOALS[0], rows, FULL)["passed"] is passed
+
+
+@pytest.mark.parametrize("fault", [None, "reversed", "lost"])
+def test_the_training_check_fails_on_a_wrong_gradient(fault, monkeypatch):
+    """The CPU's fused blocks stand in for the kernels."""
+
+    def build(arch, impl, device):
+        model = compare.build(arch, impl, device)
+        if fault and impl == "fused":
+            for name, parameter in model.named_parameters():
+                if "fc2" in name if fault == "reversed" else "blocks" in name:
+                    parameter.register_hook(torch.neg if fault == "reversed" else torch.zeros_like)
+        return model
+
+    monkeypatch.setattr(training, "build", build)
+    plan = dataclasses.replace(REHEARSAL, dtypes=("bf16",), training_steps=20)
+    verdict = training.check_training(plan)
+    assert verdict["passed"] is (fault is None), verdict["gaps_and_limits"]
+    reference, control = (verdict["losses"][name] for name in ("reference", "control 1"))
+    assert control != reference
+    assert control == pytest.approx(reference, rel=0.02)
+    json.dumps(verdict, allow_nan=False)
+
+
+@pytest.mark.parametrize(
+    "plain_drift, window, gap, passed",
+    [
+        (0.1, 7, 0.17, True),
+        (0.0, 7, 0.17, False),  # No control went as far.
+        (0.1, 1, 0.17, False),  # The controls had not yet parted.
+        (0.1, 7, 0.3, False),
+        (0.1, 7, math.nan, False),
+        (math.nan, 7, 0.0, False),
+    ],
+)
+def test_a_run_may_drift_only_when_and_as_far_as_the_controls(plain_drift, window, gap, passed):
+    fused, *plain = torch.linspace(1.5, 0.4, 10).repeat(4, 1)
+    plain[1][5] += plain_drift
+    fused[window] += gap
+    assert training.judge_losses(fused, torch.stack(plain))["passed"] is passed
 
 
 def test_the_time_limit_ends_a_process_that_hangs():
@@ -69,13 +115,12 @@ def test_what_time_leaves_undone_is_recorded_as_failed(tmp_path, monkeypatch):
     assert out.read_text() == written
 
 
-def test_a_rehearsal_passes_and_approves_nothing(tmp_path):
+def test_a_rehearsal_passes(tmp_path):
     out = tmp_path / "gpu.json"
     command = [ROOT / "tools/check_gpu.py", "--rehearse", "--only", "large", "--out", out]
     subprocess.run([sys.executable, *command], check=True)
     report = json.loads(out.read_text())
     assert report["checks"]["large"]["passed"]
-    assert report["ready_for_auto"] is False
 
 
 def test_importing_and_running_the_package_leaves_triton_alone():

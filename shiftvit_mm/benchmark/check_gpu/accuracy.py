@@ -3,7 +3,6 @@
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from .compare import (
@@ -22,8 +21,6 @@ from .compare import (
 from .plan import Plan
 
 _LARGE_MEAN = 30
-_WINDOWS = 10
-_CURVE_GAP = 0.05  # Of the reference's fall in loss.
 
 
 def check_errors(plan: Plan, arch: str) -> Verdict:
@@ -78,40 +75,3 @@ def _judge_huge_batch(plan: Plan, stage: int) -> Verdict:
 
 def _ends(batch: Any) -> Tensor:
     return batch[:: len(batch) - 1]
-
-
-def check_training(plan: Plan) -> Verdict:
-    """From the same weights and batches, the two losses must fall together."""
-    curves = {impl: _train(plan, impl) for impl in ("fused", "reference")}
-    ours, theirs = (curve.view(_WINDOWS, -1).mean(1) for curve in curves.values())
-    fall = curves["reference"][0] - theirs[-1]
-    has_learnt = fall > 0.1 * curves["reference"][0]
-    return dict(
-        passed=bool(has_learnt and (ours - theirs).abs().max() < _CURVE_GAP * fall),
-        losses={impl: curve.nan_to_num(-1, -1).tolist() for impl, curve in curves.items()},
-    )
-
-
-def _train(plan: Plan, impl: str) -> Tensor:
-    """Every stage learns to give a fixed mixture of the colours beneath each of its pixels."""
-    model = build(plan.archs[plan.arch], impl, plan.device)
-    optimizer = torch.optim.AdamW(model.parameters(), lr=0.1 / plan.training_steps)
-    mixtures = [torch.randn(width, 3, 1, 1, device=plan.device) for width in model.out_channels]
-    losses = []
-    for _ in range(plan.training_steps):
-        images = draw_images(plan.small_shape, plan.device)
-        images += draw_images((len(images), 1, 1), plan.device)
-        with autocast(plan.device, plan.dtype):
-            outputs = model(images)
-        targets = (
-            F.conv2d(F.adaptive_avg_pool2d(images, output.shape[2:]), mixture) / 2
-            for output, mixture in zip(outputs, mixtures, strict=True)
-        )
-        loss = torch.stack(
-            [F.mse_loss(o.float(), t) for o, t in zip(outputs, targets, strict=True)]
-        )
-        optimizer.zero_grad()
-        loss.mean().backward()
-        optimizer.step()
-        losses.append(loss.detach().mean())
-    return torch.stack(losses)

@@ -16,7 +16,7 @@ class Plan:
     archs: Mapping[str, Config]
     arch: str  # The one that is timed and trained.
     small_shape: Shape
-    timed_shapes: tuple[Shape, ...]
+    timed_shapes: tuple[Shape, ...]  # Errors are also checked at the last.
     huge_elements: int
     training_steps: int
     rounds: int
@@ -42,14 +42,14 @@ FULL = Plan(
     archs=PRESETS,
     arch="tiny",
     small_shape=(3, 131, 203),
-    timed_shapes=((256, 224, 224), (2, 800, 1344)),
+    timed_shapes=((256, 224, 224), (32, 384, 384), (8, 520, 696), (2, 800, 1344)),
     huge_elements=2**31,
     training_steps=200,
     rounds=5,
     steps_per_round=3,
     compiler="inductor",
     processes=24,
-    seconds=455,
+    seconds=870,
 )
 REHEARSAL = Plan(
     device="cpu",

@@ -19,7 +19,7 @@ from ...utils.files import write_json
 from ..contenders import Case
 from ..machine import describe_machine
 from ..report import Report
-from . import accuracy, integration, sanitizer
+from . import accuracy, integration, sanitizer, training
 from .compare import Verdict
 from .plan import FULL, REHEARSAL, Plan
 from .speed import COMPILED_MODELS, EAGER_MODELS, Race, Row
@@ -27,7 +27,7 @@ from .workers import describe_failure, run_check
 
 _SIDE_BY_SIDE = {
     "sanitizer": sanitizer.check_sanitizer,
-    "training": accuracy.check_training,
+    "training": training.check_training,
     "compile": integration.check_compile,
     "repeatable": integration.check_repeatable,
     "with_cp": integration.check_with_cp,
@@ -60,12 +60,10 @@ class Outcome:
     def has_failed(self) -> bool:
         return any(verdict["passed"] is False for verdict in self.verdicts.values())
 
-    def record(self, verdicts: Mapping[str, Verdict], ready_for_auto: bool = False) -> None:
+    def record(self, verdicts: Mapping[str, Verdict]) -> None:
         """The file is written each time, so that a run cut short leaves what it found."""
         self.verdicts |= verdicts
-        summary = dict(
-            machine=self.machine, seconds=time.time() - self.started, ready_for_auto=ready_for_auto
-        )
+        summary = dict(machine=self.machine, seconds=time.time() - self.started)
         write_json(self.path, summary | dict(checks=self.verdicts, timings=self.timings))
 
     def table(self) -> str:
@@ -89,8 +87,6 @@ def check_gpu(out: Path, *, only: Sequence[str] = PARTS, rehearse: bool = False)
     settings = _SHARING_CORES | {"TRITON_INTERPRET": str(int(rehearse))}
     with patch.dict(os.environ, settings), ThreadPoolExecutor(plan.processes) as pool:
         _run(plan, only, pool, outcome)
-    is_whole = not rehearse and set(only) == set(PARTS)
-    outcome.record({}, ready_for_auto=is_whole and not outcome.has_failed)
     return outcome
 
 
@@ -102,8 +98,8 @@ def _describe(plan: Plan) -> str:
         return f"A rehearsal in Triton {version('triton')}'s interpreter: its times mean nothing"
     if not (torch.cuda.is_available() and support.is_supported(device)):
         raise UserError(
-            "The kernels need a GPU of compute capability 8.0 or 9.0, such as an A100 or H100, "
-            "and there is none here. Pass --rehearse to try this command on the CPU."
+            "The kernels need an NVIDIA GPU of compute capability 8.0 or more, and there is none "
+            "here. Pass --rehearse to try this command on the CPU."
         )
     return f"{describe_machine(device)}, Triton {version('triton')}"
 

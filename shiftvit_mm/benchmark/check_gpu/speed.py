@@ -41,8 +41,7 @@ _INFERENCE_GOALS = (
     _Goal("speed over the fastest stock Swin-T", "ms", _STOCK_SWINS, 2),
 )
 _TRAINING_GOALS = (
-    _INFERENCE_GOALS[0]._replace(ratio=1.5),
-    _INFERENCE_GOALS[1],
+    *_INFERENCE_GOALS,
     _Goal("the baseline's activations over ours", "activations_mb", ("baseline",), 2),
 )
 
