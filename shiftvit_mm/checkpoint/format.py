@@ -1,28 +1,23 @@
 """Read a checkpoint, running nothing from the file."""
 
 import json
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
-from pickle import UnpicklingError
 from typing import Any
 
 import torch
 from safetensors import safe_open
 from torch import Tensor
 
-from ..errors import UserError
-from .download import fetch
+from ..errors import UserError, listed
+from .download import fetch, is_remote
+from .integrity import SAFETENSORS_META_KEY, DamagedCheckpointError, check_file, explain_read_errors
+from .meta import plain_meta
 
 FORMAT_VERSION = 1
-SAFETENSORS_META_KEY = "shiftvit_mm"
 _WEIGHT_KEYS = ("state_dict", "model", "model_state_dict")
-
-
-class DamagedCheckpointError(UserError):
-    """The file cannot be parsed, as opposed to holding something that is refused."""
 
 
 @dataclass(frozen=True)
@@ -43,35 +38,42 @@ class Checkpoint:
         return self.meta.get("dataset_meta", {}).get("held_out")
 
 
-def read_checkpoint(source: str | PathLike[str]) -> Checkpoint:
-    path = fetch(source)
-    try:
+def read_checkpoint(source: str | PathLike[str], sha256: str = "") -> Checkpoint:
+    """Read a checkpoint that is whole, holds only plain data and has finite weights.
+
+    Args:
+        source: A .pth or .safetensors file, a URL or "hf://owner/repo".
+        sha256: The first hexadecimal digits of a remote file's SHA-256, if they are known.
+    """
+    path = fetch(source, sha256)
+    if not is_remote(source):
+        check_file(path, source)
+    with explain_read_errors(source):
         checkpoint = _read_safetensors(path) if path.suffix == ".safetensors" else _read_torch(path)
-    except PermissionError as error:
-        raise UserError(f"{source} may not be read. Check its permissions.") from error
-    except (UserError, MemoryError):
-        raise
-    except Exception as error:  # A cut file fails in a different way at each length.
-        culprit = re.search(r"GLOBAL (\S+)|the attribute \S+", str(error))
-        if isinstance(error, UnpicklingError) and culprit:
-            raise UserError(
-                f"{source} holds more than tensors and plain data: it refers to "
-                f"{culprit[1] or culprit[0]}. It was refused and nothing in it was run. Ask its "
-                "author for the weights alone."
-            ) from error
+    if spoilt := [name for name, tensor in checkpoint.tensors.items() if not _is_finite(tensor)]:
         raise DamagedCheckpointError(
-            f"{source} is cut short, damaged or not a checkpoint. Copy or download it again."
-        ) from error
+            f"{source} has weights that are NaN or infinite: {listed(spoilt, 3)}. Its run diverged "
+            "or the file is damaged. Use an earlier checkpoint."
+        )
     version = checkpoint.meta.get("format_version", FORMAT_VERSION)
     if version not in range(1, FORMAT_VERSION + 1):
         raise UserError(f"{source} has checkpoint format {version!r}. Upgrade shiftvit_mm.")
     return checkpoint
 
 
+def _is_finite(tensor: Tensor) -> bool:
+    if not tensor.is_floating_point():
+        return True
+    weights = tensor.float()
+    # A sum is several times faster than testing each element, but can itself overflow.
+    return bool(weights.sum().isfinite() or weights.isfinite().all())
+
+
 def _read_safetensors(path: Path) -> Checkpoint:
     with safe_open(path, "pt") as file:
         meta = json.loads((file.metadata() or {}).get(SAFETENSORS_META_KEY, "{}"))
-        return Checkpoint({name: file.get_tensor(name) for name in file.keys()}, dict(meta))  # noqa: SIM118
+        tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+    return Checkpoint(tensors, plain_meta(meta, path))
 
 
 def _read_torch(path: Path) -> Checkpoint:
@@ -79,10 +81,10 @@ def _read_torch(path: Path) -> Checkpoint:
     key = next((key for key in _WEIGHT_KEYS if isinstance(content.get(key), Mapping)), None)
     weights, extras = (content.pop(key), content) if key else (content, {})
     tensors = {
-        name.removeprefix("module."): value
+        name.removeprefix("module."): torch.detach(value)
         for name, value in weights.items()
         if isinstance(value, Tensor)
     }
     if not tensors:
         raise UserError(f"{path} holds no weights, at its top or under {', '.join(_WEIGHT_KEYS)}.")
-    return Checkpoint(tensors, dict(extras.pop("meta", {})), extras)
+    return Checkpoint(tensors, plain_meta(extras.pop("meta", {}), path), extras)
