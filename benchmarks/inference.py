@@ -45,7 +45,7 @@ def time_models(config, stem, args):
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = torch.get_num_threads()
     session = onnxruntime.InferenceSession(f"{stem}.onnx", options)
-    contenders = {
+    runners = {
         "PyTorch": lambda: [model.model(**batch, mode="predict") for batch in batches],
         "predict": lambda: predict(
             model, photos, stem, overlays=False, overwrite=True, progress=False
@@ -54,10 +54,10 @@ def time_models(config, stem, args):
             session.run(None, {"images": batch["inputs"].numpy()}) for batch in batches
         ],
     }
-    times = {name: [] for name in contenders}
+    times = {name: [] for name in runners}
     with torch.inference_mode():
         for _ in range(1 + args.rounds):
-            for name, run in contenders.items():
+            for name, run in runners.items():
                 start = time.perf_counter()
                 run()
                 times[name].append((time.perf_counter() - start) * 1000 / len(photos))

@@ -9,8 +9,8 @@ import torch
 
 from shiftvit_mm.benchmark.timing import interleave, time_once
 from shiftvit_mm.models import VisionTransformer
-from shiftvit_mm.pruning.entropy import StreamedEntropy
-from shiftvit_mm.pruning.selection import select_by_entropy, skipping
+from shiftvit_mm.pruning.entropy import RunningEntropy
+from shiftvit_mm.pruning.selection import select_by_entropy, skip_attention
 
 COUNT = 4
 
@@ -18,8 +18,8 @@ COUNT = 4
 @torch.no_grad()
 def brute_force(model, images):
     def entropy(layers):
-        stream = StreamedEntropy()
-        with skipping(model, layers):
+        stream = RunningEntropy()
+        with skip_attention(model, layers):
             stream.update(model(images)[0])
         return stream.value
 

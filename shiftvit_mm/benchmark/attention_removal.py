@@ -1,9 +1,8 @@
 """A ViT classifier's throughput beside timm's whole model, and what token merging costs it."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from copy import deepcopy
-from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -28,7 +27,7 @@ from ..utils.config_files import ConfigSource, load_config, trained_weights
 from .contenders import DTYPES
 from .machine import describe_machine
 from .report import Report
-from .timing import Timing, time_once
+from .timing import Timing, clock
 
 _PEER = "timm, whole"
 _COLUMNS = {
@@ -52,16 +51,24 @@ def benchmark_removal(
     rounds: int = 5,
     cfg_options: Mapping[str, Any] | None = None,
 ) -> Report:
-    """Time the config's slim model, once for each r in `merge`. The models take turns by batch.
+    """Time the config's slim model beside timm's whole one. The models take turns by batch.
 
-    With `data`, the batches are its validation split and top-1 is counted on the way. Without,
-    they are `rounds` batches of noise, and the weights may be random.
+    Args:
+        config: A ViT classifier's config file, bundled name or `Config`.
+        checkpoint: Its weights. None is `load_from` with `data`, and random weights without.
+        data: A dataset's folder, whose validation split is timed and scored. None times noise.
+        merge: Values of token merging's `r`, a row each. None is 0 and the config's own.
+        dtypes: "fp32" or "bf16", to which the weights are cast.
+        batch_size: Images per batch.
+        rounds: The number of timed batches of noise, without `data`.
+        cfg_options: Config overrides, as in `--cfg-options`.
+
+    Example:
+        >>> print(benchmark_removal("attention_removal/deit_b_imagenet", merge=[0, 8]).table())
     """
     cfg = slim_config(load_config(config, cfg_options))
-    if (type_of(cfg.model), type_of(cfg.model.backbone)) != (
-        "ImageClassifier",
-        "VisionTransformer",
-    ):
+    types = type_of(cfg.model), type_of(cfg.model.backbone)
+    if types != ("ImageClassifier", "VisionTransformer"):
         raise UserError("This compares ViT classifiers. Time other models with `benchmark`.")
     if min(batch_size, rounds) < 1 or not set(dtypes) <= set(DTYPES):
         raise UserError(f"Give --batch-size and --rounds from 1, and --dtypes of {list(DTYPES)}.")
@@ -78,17 +85,17 @@ def benchmark_removal(
         if weights:
             load_weights(model, weights)
         for name in dtypes:
-            contenders = _contenders(cfg, model, merge, DTYPES[name])
+            models = _build_models(cfg, model, merge, DTYPES[name])
             side = model.backbone.grid_side * model.backbone.patch_size
             noise = torch.randn(batch_size, model.backbone.in_channels, side, side, device=device)
             batches = (
-                _validation(cfg, prepared, model, batch_size) if data else [(noise, None)] * rounds
+                _val_batches(cfg, prepared, model, batch_size) if data else [(noise, None)] * rounds
             )
-            rows += _race(f"{name}, batch {batch_size}", contenders, batches, DTYPES[name])
-    return Report(describe_machine(torch.device(device)), rows, _COLUMNS)
+            rows += _time_models(f"{name}, batch {batch_size}", models, batches, DTYPES[name])
+    return Report(describe_machine(device), rows, _COLUMNS)
 
 
-def _contenders(
+def _build_models(
     cfg: Config, model: Any, merge: Sequence[int] | None, dtype: torch.dtype
 ) -> dict[str, nn.Module]:
     """Weights are cast outright, which is faster than autocast for timm too."""
@@ -96,16 +103,16 @@ def _contenders(
     merging = settings.pop("token_merging", None) or {"r": 0}
     tensors = {name: tensor.to(dtype) for name, tensor in model.backbone.state_dict().items()}
     head = deepcopy(model.head).to(dtype)
-    contenders = {}
+    models = {}
     if find_spec("timm"):
-        contenders[_PEER] = _timm_like(model).to(select_device(), dtype).eval()
+        models[_PEER] = _timm_like(model).to(select_device(), dtype).eval()
     for r in merge or sorted({0, merging["r"]}):
         with torch.device("meta"):
             backbone = VisionTransformer(**settings, token_merging={**merging, "r": r})
         backbone.load_state_dict(dict(tensors), assign=True)
         name = f"ours, {len(settings.get('removed_attention', ()))} removed, r={r}"
-        contenders[name] = nn.Sequential(backbone, head).eval()
-    return contenders
+        models[name] = nn.Sequential(backbone, head).eval()
+    return models
 
 
 def _timm_like(model: Any) -> nn.Module:
@@ -126,7 +133,7 @@ def _timm_like(model: Any) -> nn.Module:
     )
 
 
-def _validation(cfg: Config, data: PreparedData, model: Any, batch_size: int) -> Iterator[Batch]:
+def _val_batches(cfg: Config, data: PreparedData, model: Any, batch_size: int) -> Iterator[Batch]:
     fit_workers(cfg, "test_dataloader", select_device())
     settings = data.bind(cfg.test_dataloader) | {"batch_size": batch_size}
     for loaded in Runner.build_dataloader(settings):
@@ -134,19 +141,20 @@ def _validation(cfg: Config, data: PreparedData, model: Any, batch_size: int) ->
         yield batch["inputs"], torch.cat([sample.gt_label for sample in batch["data_samples"]])
 
 
-def _race(
-    case: str, contenders: Mapping[str, nn.Module], batches: Iterable[Batch], dtype: torch.dtype
+def _time_models(
+    case: str, models: Mapping[str, nn.Module], batches: Iterable[Batch], dtype: torch.dtype
 ) -> list[dict[str, Any]]:
-    timings = {name: Timing([]) for name in contenders}
+    timings = {name: Timing([]) for name in models}
     correct: Counter[str] = Counter()
     seen = 0
     for images, labels in batches:
-        for name, contender in contenders.items():
-            work = partial(contender, images.to(dtype))
-            if not seen:
-                work()
-            seconds, logits = _timed(work)
-            timings[name].seconds.append(seconds / len(images))
+        for name, model in models.items():
+            inputs = images.to(dtype)
+            if not seen:  # Warm up.
+                model(inputs)
+            start = clock()
+            logits = model(inputs)
+            timings[name].seconds.append((clock() - start) / len(images))
             if labels is not None and name != _PEER:
                 correct[name] += int((logits.argmax(1) == labels).sum())
         seen += len(images)
@@ -159,8 +167,3 @@ def _race(
         )
         for name, timing in timings.items()
     ]
-
-
-def _timed(work: Callable[[], Tensor]) -> tuple[float, Tensor]:
-    results: list[Tensor] = []
-    return time_once(lambda: results.append(work())), results[0]

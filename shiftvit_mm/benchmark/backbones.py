@@ -1,23 +1,21 @@
-"""Time ShiftViT beside its obvious form, Swin-T and ConvNeXt-T."""
+"""Time ShiftViT beside a naive implementation of it, Swin-T and ConvNeXt-T."""
 
 from collections.abc import Sequence
-from contextlib import ExitStack
 from functools import partial
 from itertools import product
 from typing import Any
 
-import torch
 from tqdm import tqdm
 
 from ..errors import UserError, check_choices
 from ..models.shiftvit import PRESETS
+from ..ops.dispatch import select_device
 from .contenders import COMPILED, DTYPES, OURS, Case, Contender, available, parse_shape
-from .isolation import isolated
+from .isolation import time_isolated
 from .machine import MatrixProduct, describe_machine
 from .report import Report
-from .timing import interleave
 
-_CEILING = "matrix product"
+_MATMUL = "matrix product"
 _COLUMNS = {
     "ms": ("median ms", "{:.1f}"),
     "spread": ("spread", "{:.0%}"),
@@ -41,14 +39,28 @@ def benchmark_backbones(
     warmups: int = 1,
     device: str | None = None,
 ) -> Report:
-    """`archs` are ShiftViT's presets, and apply to it and its baseline. The rest are T models."""
+    """Time backbones with random weights, for each combination of arch, shape and dtype.
+
+    Args:
+        archs: ShiftViT's presets, for it and its baseline. The other models are the T sizes.
+        shapes: Input sizes, as BATCHxHEIGHTxWIDTH.
+        dtypes: "fp32", or "bf16" under autocast.
+        models: Names from `contenders.BUILDERS`. None times all that are installed.
+        train: Whether to time the backward pass too.
+        compile_peers: Whether to add each model that is not ours under `torch.compile`.
+        rounds: The number of timed runs of each model.
+        warmups: The number of untimed runs before those.
+        device: "cpu" or "cuda". None is a GPU if there is one.
+
+    Example:
+        >>> print(benchmark_backbones(shapes=["2x512x512"], train=True).table())
+    """
     names = list(dict.fromkeys(models or available()))
     check_choices("arch", archs, PRESETS)
     check_choices("dtype", dtypes, DTYPES)
     check_choices("model", names, available(), " timm's need `pip install timm`.")
-    devices = ["cuda", "cpu"] if torch.cuda.is_available() else ["cpu"]
-    check_choices("device", [device or devices[0]], devices)
-    target = torch.device(device or devices[0])
+    check_choices("device", [device or "cpu"], ("cuda", "cpu"))
+    target = select_device(device)
     if compile_peers:
         if warmups < 1:
             raise UserError("Compiling needs a warm-up, or its time would count. Give --warmups 1.")
@@ -61,15 +73,11 @@ def benchmark_backbones(
 
 
 def _run_case(case: Case, names: Sequence[str], rounds: int, warmups: int) -> list[dict[str, Any]]:
-    with ExitStack() as stack:
-        calls = {name: stack.enter_context(isolated(Contender, name, case)) for name in names}
-        ceiling = stack.enter_context(isolated(MatrixProduct, case.device, DTYPES[case.dtype]))
-        timers = {
-            name: partial(call, "time") for name, call in (calls | {_CEILING: ceiling}).items()
-        }
-        timings = interleave(timers, rounds, warmups)
-        matrix_rate = ceiling("flops") / timings.pop(_CEILING).median
-        costs = {name: call("measure") for name, call in calls.items()}
+    builders: dict[str, Any] = {name: partial(Contender, name, case) for name in names}
+    builders[_MATMUL] = partial(MatrixProduct, case.device, DTYPES[case.dtype])
+    with time_isolated(builders, rounds, warmups) as (timings, calls):
+        matrix_rate = calls[_MATMUL]("flops") / timings.pop(_MATMUL).median
+        costs = {name: calls[name]("measure") for name in names}
     ours = timings.get("shiftvit")
     return [
         dict(

@@ -1,4 +1,4 @@
-"""ShiftViT in its obvious form, against which the fast path is measured.
+"""A naive ShiftViT, against which the fast path is measured.
 
 NCHW maps, 1x1 convolutions, `nn.GroupNorm(1, C)` and a zero-filled copy per shift.
 """

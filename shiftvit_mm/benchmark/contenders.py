@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable
-from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from importlib.util import find_spec
 from typing import Any
@@ -14,6 +13,7 @@ from torch.utils.flop_counter import FlopCounterMode
 from ..errors import UserError
 from ..models import ShiftViT, SwinTransformer
 from ..models.shiftvit import PRESETS
+from ..ops.dispatch import autocast
 from .baseline import BaselineShiftViT
 from .machine import peak_bytes, saved_bytes
 from .timing import time_once
@@ -29,6 +29,10 @@ class Case:
     dtype: str
     train: bool
     device: torch.device
+
+    @property
+    def autocast_dtype(self) -> torch.dtype | None:
+        return None if self.dtype == "fp32" else DTYPES[self.dtype]
 
     def __str__(self) -> str:
         mode = "training" if self.train else "inference"
@@ -90,7 +94,7 @@ class Contender:
         peak = peak_bytes(self.case.device) - self.peak_at_start
         kept = None
         if self.case.train:
-            with self._autocast():
+            with autocast(self.case.device, self.case.autocast_dtype):
                 kept = saved_bytes(self.model, lambda: self.forward(self.images))
         with FlopCounterMode(display=False) as counter:
             self._step(
@@ -98,13 +102,11 @@ class Contender:
             )
         return dict(peak=peak, kept=kept, flops=counter.get_total_flops())
 
-    def _autocast(self) -> AbstractContextManager[Any]:
-        return torch.autocast(self.case.device.type, torch.bfloat16, self.case.dtype == "bf16")
-
     def _step(self, forward: Callable[[Tensor], Any], images: Tensor) -> None:
-        with torch.set_grad_enabled(self.case.train), self._autocast():
+        case = self.case
+        with torch.set_grad_enabled(case.train), autocast(case.device, case.autocast_dtype):
             output = forward(images)
-        if self.case.train:
+        if case.train:
             features = output if isinstance(output, Tensor) else output[-1]
             features.float().square().mean().backward()
             self.model.zero_grad()

@@ -1,4 +1,4 @@
-"""One process per contender.
+"""One process per benchmarked model.
 
 Much of a CPU model's time goes to page faults, and so depends on what has already passed through
 the allocator. A process of its own gives each model the speed and the memory that a user would see.
@@ -6,17 +6,20 @@ the allocator. A process of its own gives each model the speed and the memory th
 
 import multiprocessing
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any
 
 import torch
 
-# OpenMP's threads spin for a moment after their work, and would slow the next contender.
+from .timing import Timing, interleave
+
+# OpenMP's threads spin for a moment after their work, and would slow the next model.
 _SETTLE_SECONDS = 0.03
 _PRELOADED = ["shiftvit_mm", "mmdet.models.backbones", "timm"]
-_resident: list[Any] = []
+_instances: list[Any] = []
 
 
 @contextmanager
@@ -35,9 +38,20 @@ def isolated(build: Callable[..., Any], *arguments: Any) -> Iterator[Callable[[s
         yield call
 
 
+@contextmanager
+def time_isolated(
+    builders: Mapping[str, Callable[[], Any]], rounds: int, warmups: int
+) -> Iterator[tuple[dict[str, Timing], dict[str, Callable[[str], Any]]]]:
+    """Interleave the `time` methods of `isolated` objects. Gives their timings and callers."""
+    with ExitStack() as stack:
+        calls = {name: stack.enter_context(isolated(build)) for name, build in builders.items()}
+        timers = {name: partial(call, "time") for name, call in calls.items()}
+        yield interleave(timers, rounds, warmups), calls
+
+
 def _build(build: Callable[..., Any], arguments: tuple[Any, ...]) -> None:
-    _resident.append(build(*arguments))
+    _instances.append(build(*arguments))
 
 
 def _call(method: str) -> Any:
-    return getattr(_resident[0], method)()
+    return getattr(_instances[0], method)()

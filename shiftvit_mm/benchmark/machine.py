@@ -25,7 +25,7 @@ def describe_machine(device: torch.device) -> str:
 
 
 class MatrixProduct:
-    """One large product into existing memory, by the fastest operator: the machine's ceiling."""
+    """One large product into existing memory, by the fastest operator: the machine's peak rate."""
 
     def __init__(self, device: torch.device, dtype: torch.dtype) -> None:
         rows, width = (4096, 768) if device.type == "cpu" else (16384, 8192)
@@ -37,7 +37,7 @@ class MatrixProduct:
         return 2 * self.x.numel() * len(self.weight)
 
     def time(self) -> float:
-        """The best of a few, since a ceiling should not include anyone's bad luck."""
+        """The best of ten, since this stands for the peak rate."""
         return min(time_once(self._multiply) for _ in range(10))
 
     def _multiply(self) -> None:

@@ -1,7 +1,6 @@
 """One training step or one inference of a whole model, ready to time."""
 
 import copy
-import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -9,7 +8,6 @@ import numpy as np
 import torch
 from mmengine import Config
 from mmengine.dataset import Compose, pseudo_collate
-from mmengine.logging import MMLogger
 from mmengine.optim import OptimWrapper, build_optim_wrapper
 
 from ..engine.loops.sampler import MicroBatch
@@ -18,14 +16,14 @@ from ..models.build import build_model, library_scope, use_compact_outputs
 from ..ops.dispatch import autocast, select_device
 from ..tasks import task_of
 from .machine import peak_bytes
-from .parts import Stopwatch
+from .timing import PartTimer
 
 Shape = tuple[int, int, int]
 
 
-def watched_optimizer(model: Any, settings: Any, watch: Stopwatch) -> OptimWrapper:
+def timed_optimizer(model: Any, settings: Any, timer: PartTimer) -> OptimWrapper:
     wrapper = build_optim_wrapper(model, settings)
-    wrapper.optimizer.register_step_pre_hook(lambda *_: watch.switch("optimizer"))
+    wrapper.optimizer.register_step_pre_hook(lambda *_: timer.switch("optimizer"))
     return wrapper
 
 
@@ -37,41 +35,34 @@ class ModelStep:
     ) -> None:
         self.cfg, self.dtype, self.stock = cfg, dtype, stock
         self.workload = task_of(cfg).workload
-        self.watch = Stopwatch()
+        self.timer = PartTimer()
         self.model: Any = build_model(cfg).to(select_device()).train(train)
         self.workload.fix_work(self.model)
-        self.watch.follow(self.model)
+        self.timer.register_hooks(self.model)
         with library_scope(cfg):
-            self.work = self._training(shape) if train else self._inference(shape)
-
-    @classmethod
-    def quietly(cls, make_config: Callable[[], Config], *arguments: Any) -> "ModelStep":
-        """For a process of its own, where the libraries' notices would bury the report."""
-        warnings.simplefilter("ignore")
-        MMLogger.get_instance("benchmark", log_level="ERROR")
-        return cls(make_config(), *arguments)
+            self.run = self._training(shape) if train else self._inference(shape)
 
     def time(self) -> float:
         with library_scope(self.cfg):
-            self.watch.start("input")
-            self.work()
-            self.watch.stop()
-        return sum(self.watch.runs[-1].values())
+            self.timer.start("input")
+            self.run()
+            self.timer.stop()
+        return sum(self.timer.runs[-1].values())
 
     def parts(self) -> list[dict[str, float]]:
-        return self.watch.runs
+        return self.timer.runs
 
     def peak(self) -> int:
         return peak_bytes(select_device())
 
     def _inference(self, shape: Shape) -> Callable[[], Any]:
-        """From decoded photos, through the test pipeline, to results at the photos' size."""
+        """From decoded images, through the test pipeline, to results at the images' size."""
         use_compact_outputs(self.model)
         steps = self.cfg.test_dataloader.dataset.pipeline
         pipeline = Compose([step for step in steps if "Load" not in step["type"]])
         size = shape[1:]
-        photo = np.random.default_rng(0).integers(256, size=(*size, 3), dtype=np.uint8)
-        loaded = dict(img=photo, img_shape=size, ori_shape=size, img_id=0, img_path="")
+        image = np.random.default_rng(0).integers(256, size=(*size, 3), dtype=np.uint8)
+        loaded = dict(img=image, img_shape=size, ori_shape=size, img_id=0, img_path="")
 
         def infer() -> Any:
             batch = pseudo_collate([pipeline(dict(loaded)) for _ in range(shape[0])])
@@ -87,7 +78,7 @@ class ModelStep:
         settings.optimizer.lr = 0.0
         if self.stock and self.dtype:
             settings.update(type="AmpOptimWrapper", dtype=self.dtype)
-        optimizer = watched_optimizer(self.model, settings, self.watch)
+        optimizer = timed_optimizer(self.model, settings, self.timer)
         train_step = TrainStep(self.model, optimizer, 1, self.dtype)
         images = torch.randint(256, (shape[0], 3, *shape[1:]), dtype=torch.uint8)
         sample = self.workload.label_image(shape[1:])

@@ -26,10 +26,9 @@ from ..tasks import task_of
 from ..utils.config_files import ConfigSource, config_name, load_config
 from ..utils.user_settings import UserSettings
 from .machine import describe_machine
-from .model_steps import watched_optimizer
-from .parts import Stopwatch
+from .model_steps import timed_optimizer
 from .report import Report
-from .timing import check_rounds
+from .timing import PartTimer, check_rounds
 
 _PARTS = ("waiting", "input", "backbone", "neck", "heads", "optimizer", "metric")
 _COLUMNS = {
@@ -50,7 +49,16 @@ def benchmark_on_data(
 ) -> Report:
     """Evaluate the validation split once, then train for `warmups + rounds` batches.
 
-    Without `checkpoint` the weights are random, and a detector's work is not a trained one's.
+    Args:
+        config: A config file, a bundled config's name or a `Config`.
+        data: The dataset's folder. None uses the one that the config names.
+        checkpoint: Weights to use. Random ones give a detector other work than trained ones do.
+        rounds: The number of timed training batches.
+        warmups: The number of untimed batches before those.
+        cfg_options: Config overrides, as in `--cfg-options`.
+
+    Example:
+        >>> print(benchmark_on_data("quick/upernet", "my_data").table())
     """
     check_rounds(rounds, warmups)
     cfg = load_config(config, cfg_options)
@@ -61,13 +69,13 @@ def benchmark_on_data(
         model = build_model(cfg).to(select_device())
         if checkpoint:
             load_weights(model, read_checkpoint(checkpoint))
-        watch = Stopwatch()
-        watch.follow(model)
-        scored = _evaluate(cfg, prepared, model, watch)
-        trained = _train(cfg, prepared, model, watch, rounds, warmups)
+        timer = PartTimer()
+        timer.register_hooks(model)
+        scored = _evaluate(cfg, prepared, model, timer)
+        trained = _train(cfg, prepared, model, timer, rounds, warmups)
     rows = [
-        _row("training", cfg.train_dataloader, watch.runs[-1], trained),
-        _row("evaluation", cfg.val_dataloader, watch.runs[0], scored),
+        _row("training", cfg.train_dataloader, timer.runs[-1], trained),
+        _row("evaluation", cfg.val_dataloader, timer.runs[0], scored),
     ]
     named = [row | {"model": config_name(cfg)} for row in rows]
     return Report(describe_machine(select_device()), named, _COLUMNS)
@@ -80,43 +88,43 @@ def _row(case: str, loader: Any, parts: dict[str, float], images: int) -> dict[s
     return dict(case=case, workers=loader.num_workers, images=images, ms=ms, runs_ms=[ms], **shares)
 
 
-def _waited_for(batches: Iterable[Any], watch: Stopwatch) -> Iterator[Any]:
-    watch.start("waiting")
+def _timed_batches(batches: Iterable[Any], timer: PartTimer) -> Iterator[Any]:
+    timer.start("waiting")
     for batch in batches:
-        watch.switch("input")
+        timer.switch("input")
         yield batch
-        watch.switch("waiting")
+        timer.switch("waiting")
 
 
 @torch.no_grad()
-def _evaluate(cfg: Config, data: PreparedData, model: Any, watch: Stopwatch) -> int:
+def _evaluate(cfg: Config, data: PreparedData, model: Any, timer: PartTimer) -> int:
     use_compact_outputs(model.eval())
     loader = Runner.build_dataloader(data.bind(cfg.val_dataloader))
     evaluator = Evaluator(data.bind(cfg.val_evaluator))
     evaluator.dataset_meta = loader.dataset.metainfo
-    for batch in _waited_for(loader, watch):
+    for batch in _timed_batches(loader, timer):
         outputs = model.test_step(batch)
-        watch.switch("metric")
+        timer.switch("metric")
         evaluator.process(outputs, batch)
-    watch.switch("metric")
+    timer.switch("metric")
     evaluator.evaluate(len(loader.dataset))
-    watch.stop()
+    timer.stop()
     return len(loader.dataset)
 
 
 def _train(
-    cfg: Config, data: PreparedData, model: Any, watch: Stopwatch, rounds: int, warmups: int
+    cfg: Config, data: PreparedData, model: Any, timer: PartTimer, rounds: int, warmups: int
 ) -> int:
     dataset = DATASETS.build(data.bind(cfg.train_dataloader.dataset))
     batch_size = cfg.train_dataloader.batch_size
     plan = make_plan(cfg, len(dataset), 1, iters=warmups + rounds, batch_size=batch_size)
     loader = TrainLoader(dataset, cfg.train_dataloader, plan, 0, select_device())
     cfg.optim_wrapper.type, cfg.optim_wrapper.optimizer.lr = "OptimWrapper", 0.0
-    optimizer = watched_optimizer(model.train(), cfg.optim_wrapper, watch)
+    optimizer = timed_optimizer(model.train(), cfg.optim_wrapper, timer)
     train_step = TrainStep(model, optimizer, 1, training_dtype(loader.device, mixed_precision(cfg)))
     with closing(loader.stream(0)) as batches:
         for count in (warmups, rounds):
-            for batch in _waited_for(islice(batches, count), watch):
+            for batch in _timed_batches(islice(batches, count), timer):
                 train_step.accumulate([batch])
                 train_step.update()
     return rounds * plan.micro_batch

@@ -1,12 +1,15 @@
-"""Interleaved timing, so that a busy moment of the machine slows every contender alike."""
+"""Timers. Runs are interleaved, so that a busy moment of the machine slows every model alike."""
 
 import time
+from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from statistics import median
 from typing import Any
 
 import torch
+from torch import Tensor, nn
 
 from ..errors import UserError
 
@@ -32,12 +35,17 @@ class Timing:
         return dict(case=str(case), model=model, ms=median(runs), runs_ms=runs, spread=self.spread)
 
 
+def clock() -> float:
+    """`time.perf_counter`, once the GPU has finished its queued work."""
+    if torch.cuda.is_initialized():
+        torch.cuda.synchronize()
+    return time.perf_counter()
+
+
 def time_once(work: Callable[[], Any]) -> float:
-    _wait_for_gpu()
-    start = time.perf_counter()
+    start = clock()
     work()
-    _wait_for_gpu()
-    return time.perf_counter() - start
+    return clock() - start
 
 
 def check_rounds(rounds: int, warmups: int) -> None:
@@ -55,6 +63,36 @@ def interleave(timers: Mapping[str, Timer], rounds: int, warmups: int = 1) -> di
     return {name: Timing(values[warmups:]) for name, values in seconds.items()}
 
 
-def _wait_for_gpu() -> None:
-    if torch.cuda.is_initialized():
-        torch.cuda.synchronize()
+class PartTimer:
+    """Splits a model's time by part. Each moment belongs to the part last switched to."""
+
+    def __init__(self) -> None:
+        self.runs: list[dict[str, float]] = []
+        self._part = ""
+        self._since = 0.0
+
+    def start(self, part: str) -> None:
+        self.runs.append(defaultdict(float))
+        self._part, self._since = part, clock()
+
+    def switch(self, part: str) -> None:
+        now = clock()
+        self.runs[-1][self._part] += now - self._since
+        self._part, self._since = part, now
+
+    def stop(self) -> None:
+        self.switch("")
+
+    def register_hooks(self, model: Any) -> None:
+        """Switch between "backbone", "neck" and "heads" as `model` runs."""
+        for name in ("backbone", "neck"):
+            if module := getattr(model, name, None):
+                module.register_forward_pre_hook(lambda *_, name=name: self.switch(name))
+                module.register_forward_hook(partial(self._leave, name))
+
+    def _leave(self, name: str, module: nn.Module, inputs: Any, outputs: tuple[Tensor]) -> None:
+        self.switch("heads")
+        # Autograd runs the latest operation first, so a part's backward pass is in one piece.
+        for output in outputs:
+            if output.requires_grad:
+                output.register_hook(lambda _: self.switch(name))

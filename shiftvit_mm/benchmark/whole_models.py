@@ -1,30 +1,29 @@
 """Time whole Shift-T and Swin-T models beside the libraries' stock Swin-T ones."""
 
+import warnings
 from collections.abc import Sequence
-from contextlib import ExitStack
 from functools import partial
 from itertools import product
 from statistics import median
 from typing import Any, NamedTuple
 
-from mmengine import Config
+from mmengine.logging import MMLogger
 from tqdm import tqdm
 
 from ..errors import check_choices
 from ..ops.dispatch import select_device
 from ..utils.config_files import load_config
-from .contenders import DTYPES, parse_shape
-from .isolation import isolated
+from .contenders import DTYPES, Case, parse_shape
+from .isolation import time_isolated
 from .machine import describe_machine
 from .model_steps import ModelStep, Shape
 from .report import Report
 from .stock import with_stock_swin_t
-from .timing import interleave
 
 
 class _Family(NamedTuple):
     config: str
-    photos: Shape
+    images: Shape
     training_batch: Shape
 
 
@@ -56,61 +55,52 @@ def benchmark_whole_models(
     rounds: int = 5,
     warmups: int = 1,
 ) -> Report:
-    """A shape is that of the photos for inference, and of the augmented batch for training."""
+    """Time whole models with random weights, for each combination of family, shape and dtype.
+
+    Args:
+        families: Names from `FAMILIES`.
+        shapes: BATCHxHEIGHTxWIDTH of the raw images for inference, and of the augmented batch for
+            training. None is each family's usual one.
+        dtypes: "fp32", or "bf16" under autocast.
+        models: Names from `MODELS`. None times all.
+        train: Whether to time a training step, optimizer included, in place of inference.
+        rounds: The number of timed runs of each model.
+        warmups: The number of untimed runs before those.
+
+    Example:
+        >>> print(benchmark_whole_models(["upernet"], train=True).table())
+    """
     names = list(dict.fromkeys(models or MODELS))
     check_choices("whole model", families, FAMILIES)
     check_choices("dtype", dtypes, DTYPES)
     check_choices("model", names, MODELS)
-    cases = list(product(families, [parse_shape(s) for s in shapes] if shapes else [None], dtypes))
-    rows = [
-        row
-        for family, shape, dtype in tqdm(cases, unit="case", disable=None, leave=False)
-        for row in _run_case(family, shape, dtype, names, train, rounds, warmups)
-    ]
+    cases = []
+    for family, shape, dtype in product(families, shapes or [""], dtypes):
+        usual = FAMILIES[family].training_batch if train else FAMILIES[family].images
+        size = parse_shape(shape) if shapes else usual
+        cases.append(Case(family, size, dtype, train, select_device()))
+    progress = tqdm(cases, unit="case", disable=None, leave=False)
+    rows = [row for case in progress for row in _run_case(case, names, rounds, warmups)]
     return Report(describe_machine(select_device()), rows, _COLUMNS)
 
 
-def _config(family: str, name: str) -> Config:
-    if name == _PEER:
-        return with_stock_swin_t(_config(family, "swin_t"))
-    return load_config(FAMILIES[family].config.format(name))
+def _build_step(case: Case, name: str) -> ModelStep:
+    """Runs in the model's own process, where the libraries' notices would bury the report."""
+    warnings.simplefilter("ignore")
+    MMLogger.get_instance("benchmark", log_level="ERROR")
+    cfg = load_config(FAMILIES[case.arch].config.format("swin_t" if name == _PEER else name))
+    cfg = with_stock_swin_t(cfg) if name == _PEER else cfg
+    return ModelStep(cfg, case.shape, case.autocast_dtype, case.train, name == _PEER)
 
 
-def _run_case(
-    family: str,
-    shape: Shape | None,
-    dtype: str,
-    names: Sequence[str],
-    train: bool,
-    rounds: int,
-    warmups: int,
-) -> list[dict[str, Any]]:
-    shape = shape or (FAMILIES[family].training_batch if train else FAMILIES[family].photos)
-    settings = shape, None if dtype == "fp32" else DTYPES[dtype], train
-    with ExitStack() as stack:
-        calls = {
-            name: stack.enter_context(
-                isolated(
-                    ModelStep.quietly, partial(_config, family, name), *settings, name == _PEER
-                )
-            )
-            for name in names
-        }
-        timers = {name: partial(call, "time") for name, call in calls.items()}
-        timings = interleave(timers, rounds, warmups)
-        splits = {name: call("parts")[warmups:] for name, call in calls.items()}
-        peaks = {name: call("peak") for name, call in calls.items()}
-    peer = timings.get(_PEER)
-    case = f"{family} {'x'.join(map(str, shape))} {dtype} {'training' if train else 'inference'}"
-    return [
-        dict(
-            timing.row(case, name),
-            speedup=peer and peer.median / timing.median,
-            peak_mb=peaks[name] / 1e6,
-        )
-        | {
-            f"{part}_ms": 1e3 * median(run[part] for run in splits[name])
-            for part in splits[name][0]
-        }
-        for name, timing in timings.items()
-    ]
+def _run_case(case: Case, names: Sequence[str], rounds: int, warmups: int) -> list[dict[str, Any]]:
+    builders = {name: partial(_build_step, case, name) for name in names}
+    rows = []
+    with time_isolated(builders, rounds, warmups) as (timings, calls):
+        peer = timings.get(_PEER)
+        for name, timing in timings.items():
+            runs, peak_mb = calls[name]("parts")[warmups:], calls[name]("peak") / 1e6
+            parts = {f"{part}_ms": 1e3 * median(run[part] for run in runs) for part in runs[0]}
+            speedup = peer and peer.median / timing.median
+            rows.append(dict(timing.row(case, name), speedup=speedup, peak_mb=peak_mb, **parts))
+    return rows

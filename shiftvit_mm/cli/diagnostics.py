@@ -99,10 +99,10 @@ def _try_shift_block() -> str:
     images = torch.randn(2, 3, 36, 44, device=device)
     with torch.no_grad():
         exact = models["reference"](images)[0]
-        with autocast(select_device(), inference_dtype(select_device(), True)):
+        with autocast(device, inference_dtype(device, amp=True)):
             errors = [(models[impl](images)[0] - exact).norm() for impl in ("auto", "reference")]
     if not errors[0] <= 2 * errors[1]:
         raise UserError("The default block departs from the reference. Set impl='reference'.")
-    with autocast(select_device(), inference_dtype(select_device(), True)):
+    with autocast(device, inference_dtype(device, amp=True)):
         is_fused = find_shift_blocks(images, next(models["auto"].parameters())) is not None
     return f"{'fused' if is_fused else 'plain PyTorch'}, and it matches the reference"

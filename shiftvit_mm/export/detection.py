@@ -11,7 +11,7 @@ from torch import Tensor
 from ..errors import UserError
 from ..models.head_layers import roi_stages
 from ..ops.maps import round_up
-from . import regions
+from . import box_ops
 from .detection_check import detections_difference
 from .graph import Graph
 
@@ -19,7 +19,9 @@ from .graph import Graph
 class DetectorGraph(Graph):
     """Takes one image, and pads it as the data preprocessor would."""
 
-    takes_batches = False
+    dynamic_batch = False
+    # A model finds little in a test image, so it is also verified with no score threshold.
+    overrides_to_check = ({}, {"score_threshold": 0.0})
     score_threshold: Tensor
 
     def __init__(self, model: Any) -> None:
@@ -59,7 +61,7 @@ class DetectorGraph(Graph):
         head, cfg = self.model.rpn_head, self.model.test_cfg.rpn
         candidates = []
         for level, (logits, deltas) in enumerate(zip(*head(maps), strict=True)):
-            priors = regions.anchors(head.prior_generator, level, *logits.shape[2:])
+            priors = box_ops.grid_anchors(head.prior_generator, level, *logits.shape[2:])
             scores = logits.permute(0, 2, 3, 1).flatten().sigmoid()
             # A small level is filled up with scores that cannot be chosen.
             scores, best = F.pad(scores, (0, cfg.nms_pre), value=-1).topk(cfg.nms_pre)
@@ -67,56 +69,51 @@ class DetectorGraph(Graph):
             deltas = deltas.permute(0, 2, 3, 1).reshape(-1, 4)
             candidates.append((priors[best], deltas[best], scores, torch.full_like(scores, level)))
         priors, deltas, scores, levels = map(torch.cat, zip(*candidates, strict=True))
-        boxes = regions.decode(head.bbox_coder, priors, deltas, limits)
+        boxes = box_ops.delta2bbox(head.bbox_coder, priors, deltas, limits)
         shortest = (boxes[:, 2:] - boxes[:, :2]).amin(1)
         scores = torch.where(shortest > cfg.get("min_bbox_size", -1), scores, -1)
-        floor = torch.tensor([-0.5])
-        return boxes[
-            regions.suppress(boxes, scores, levels, floor, cfg.nms.iou_threshold, cfg.max_per_img)
-        ]
+        min_score = torch.tensor([-0.5])
+        iou, count = cfg.nms.iou_threshold, cfg.max_per_img
+        return boxes[box_ops.batched_nms(boxes, scores, levels, min_score, iou, count)]
 
     def _detect(
         self, maps: Sequence[Tensor], proposals: Tensor, limits: Tensor
     ) -> tuple[Tensor, Tensor, Tensor]:
         cfg, stage_logits = self.model.test_cfg.rcnn, []
-        priors = _with_spare(proposals)
+        priors = _with_dummy_row(proposals)
         for extractor, head in roi_stages(self.model.roi_head, "bbox"):
-            logits, deltas = head(regions.pool(extractor, maps, priors))
+            logits, deltas = head(box_ops.extract_roi_feats(extractor, maps, priors))
             stage_logits.append(logits)
-            boxes = regions.decode(
+            boxes = box_ops.delta2bbox(
                 head.bbox_coder, priors[:, None], deltas.unflatten(1, (-1, 4)), limits
             ).expand(-1, head.num_classes, 4)
-            priors = _of_class(boxes, logits[:, :-1].argmax(1))
+            priors = _select_class(boxes, logits[:, :-1].argmax(1))
         scores = torch.stack(stage_logits).mean(0).softmax(1)[:, :-1]
         is_real = torch.arange(scores.shape[0])[:, None] > 0
         labels = torch.arange(head.num_classes).expand_as(scores).flatten()
         boxes, scores = boxes.reshape(-1, 4), torch.where(is_real, scores, -1).flatten()
-        kept = regions.suppress(
+        kept = box_ops.batched_nms(
             boxes, scores, labels, self.score_threshold, cfg.nms.iou_threshold, cfg.max_per_img
         )
         return boxes[kept], scores[kept], labels[kept]
 
     def _masks(self, maps: Sequence[Tensor], boxes: Tensor, labels: Tensor) -> Tensor:
-        boxes, labels, stage_masks = _with_spare(boxes), _with_spare(labels), []
+        boxes, labels, stage_masks = _with_dummy_row(boxes), _with_dummy_row(labels), []
         for extractor, head in roi_stages(self.model.roi_head, "mask"):
-            logits = head(regions.pool(extractor, maps, boxes))
-            chosen = logits[:, 0] if head.class_agnostic else _of_class(logits, labels)
+            logits = head(box_ops.extract_roi_feats(extractor, maps, boxes))
+            chosen = logits[:, 0] if head.class_agnostic else _select_class(logits, labels)
             stage_masks.append(chosen.sigmoid())
         return torch.stack(stage_masks).mean(0)[1:]
 
-    def settings_to_check(self) -> list[dict[str, float]]:
-        # A model finds little in a test pattern, so it is also made to report all it considers.
-        return [{}, {"score_threshold": 0.0}]
-
-    def difference(self, images: Tensor, actual: Sequence[np.ndarray]) -> float:
-        threshold = float(self.score_threshold)
+    def difference(self, images: Tensor, actual: Sequence[np.ndarray], **overrides: float) -> float:
+        threshold = overrides.get("score_threshold", float(self.score_threshold))
         return detections_difference(self.model, self.pad(images), images, threshold, actual)
 
 
-def _with_spare(rows: Tensor) -> Tensor:
+def _with_dummy_row(rows: Tensor) -> Tensor:
     """Put a row of zeros first, so that no layer meets an empty batch."""
     return torch.cat([rows.new_zeros(1, *rows.shape[1:]), rows])
 
 
-def _of_class(values: Tensor, labels: Tensor) -> Tensor:
+def _select_class(values: Tensor, labels: Tensor) -> Tensor:
     return values[torch.arange(labels.shape[0]), labels]

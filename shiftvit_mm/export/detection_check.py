@@ -12,13 +12,13 @@ from ..inference.classes import Classes
 from ..inference.detection import SPEC, Detections
 
 # Rounding can tip a near tie in NMS or at a cut-off, and so swap one object for another.
-_TIED_SHARE = 0.05
+_TIED_FRACTION = 0.05
 
 
 def detections_difference(
     model: Any, padded: Tensor, images: Tensor, threshold: float, actual: Sequence[np.ndarray]
 ) -> float:
-    """Pair each object with its closest twin, and return the worst distance but for a few ties."""
+    """Pair each object with its closest match, and return the worst distance but for a few ties."""
     height, width = images.shape[2:]
     expected = _predict(model, padded, height, width, threshold)
     boxes, scores, labels, *masks = actual
@@ -29,15 +29,15 @@ def detections_difference(
         np.abs(expected.scores[:, None] - scores),
     )
     distances[expected.labels[:, None] != labels] = np.inf
-    errors, twins = distances.min(1), distances.argmin(1)
+    errors, matches = distances.min(1), distances.argmin(1)
     if (expected_masks := expected.masks) is not None:
         cut = model.test_cfg.rcnn.mask_thr_binary
-        for index, twin in enumerate(twins):
-            pasted = _paste(masks[0][twin], expected.boxes[index], height, width)
+        for index, match in enumerate(matches):
+            pasted = _paste(masks[0][match], expected.boxes[index], height, width)
             misplaced = np.abs(pasted - cut)[(pasted >= cut) != expected_masks[index]]
             errors[index] = max(errors[index], misplaced.max(initial=0))
     both_ways = errors, distances.min(0)
-    return float(np.max([np.quantile(e, 1 - _TIED_SHARE, method="higher") for e in both_ways]))
+    return float(np.max([np.quantile(e, 1 - _TIED_FRACTION, method="higher") for e in both_ways]))
 
 
 def _predict(model: Any, padded: Tensor, height: int, width: int, threshold: float) -> Detections:

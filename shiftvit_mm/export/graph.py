@@ -1,6 +1,6 @@
 """A model as a function of tensors, which can tell whether an ONNX file computes the same."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,9 @@ class Graph(nn.Module):
     """Takes normalised images, N x 3 x H x W. `outputs` describes what it returns, by name."""
 
     outputs: dict[str, str]
-    takes_batches = True
+    dynamic_batch = True
+    # Values for the file's scalar initializers. It is verified under each set.
+    overrides_to_check: Sequence[Mapping[str, float]] = ({},)
 
     def __init__(self, model: Any) -> None:
         super().__init__()
@@ -25,14 +27,10 @@ class Graph(nn.Module):
         """What the model gives on its ordinary path."""
         raise NotImplementedError
 
-    def difference(self, images: Tensor, actual: Sequence[np.ndarray]) -> float:
-        """How far the file's outputs lie from the model's, to be held against `TOLERANCE`."""
+    def difference(self, images: Tensor, actual: Sequence[np.ndarray], **overrides: float) -> float:
+        """How far the file's outputs lie from the model's, to compare with `TOLERANCE`."""
         pairs = zip(self.expected(images), map(torch.from_numpy, actual), strict=True)
         return float(np.max([_relative_error(*pair) for pair in pairs]))
-
-    def settings_to_check(self) -> list[dict[str, float]]:
-        """Values for the graph's scalar buffers. The file is checked under each set."""
-        return [{}]
 
 
 class BackboneGraph(Graph):

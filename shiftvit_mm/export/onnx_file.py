@@ -1,4 +1,4 @@
-"""Trace a graph to ONNX, and hold ONNX Runtime's results against PyTorch's."""
+"""Trace a graph to ONNX, and compare ONNX Runtime's results with PyTorch's."""
 
 import json
 import logging
@@ -16,8 +16,8 @@ from torch import Tensor
 
 from ..errors import UserError
 from ..utils.console import muted_logging
+from .box_ops import nms_in_onnx
 from .graph import TOLERANCE, Graph
-from .regions import nms_in_onnx
 
 INPUT = "images"
 OPSET = 18
@@ -28,14 +28,14 @@ CHECKED = (1, 203, 317), (3, 30, 50), (1, 384, 288)
 
 def trace(graph: Graph, metadata: Mapping[str, Any]) -> onnx.ModelProto:
     axes = {0: "batch", 2: "height", 3: "width"}
-    if not graph.takes_batches:
+    if not graph.dynamic_batch:
         del axes[0]
     try:
         # The exporter warns of its own internals. The check is what tells whether it did well.
         with torch.no_grad(), muted_logging(logging.WARNING), catch_warnings(action="ignore"):
             program = torch.onnx.export(
                 graph,
-                (_pattern(graph, *_TRACED),),
+                (_test_images(graph, *_TRACED),),
                 input_names=[INPUT],
                 output_names=list(graph.outputs),
                 dynamic_shapes=(axes,),
@@ -58,15 +58,15 @@ def trace(graph: Graph, metadata: Mapping[str, Any]) -> onnx.ModelProto:
 def verify(graph: Graph, proto: onnx.ModelProto) -> float:
     """Return the largest difference from PyTorch, or refuse the file."""
     largest = 0.0
-    for settings in graph.settings_to_check():
-        with _session(graph, proto, settings) as session, torch.inference_mode():
+    for overrides in graph.overrides_to_check:
+        with _session(proto, overrides) as session, torch.inference_mode():
             for batch, height, width in CHECKED:
-                images = _pattern(graph, batch, height, width)
+                images = _test_images(graph, batch, height, width)
                 try:
                     actual = session.run(None, {INPUT: images.numpy()})
                 except Exception as error:  # ONNX Runtime's errors share no base class.
                     _refuse(f"fails at {height}x{width} ({error})")
-                difference = graph.difference(images, actual)
+                difference = graph.difference(images, actual, **overrides)
                 if not difference <= TOLERANCE:
                     _refuse(
                         f"differs from PyTorch by {difference:.2g} at {height}x{width}, "
@@ -85,31 +85,21 @@ def _refuse(reason: str) -> NoReturn:
 
 @contextmanager
 def _session(
-    graph: Graph, proto: onnx.ModelProto, settings: Mapping[str, float]
+    proto: onnx.ModelProto, overrides: Mapping[str, float]
 ) -> Iterator[onnxruntime.InferenceSession]:
-    """Open the file with `settings` in force, in it and in the graph."""
+    """The session borrows the values of `overrides`, which live as long as this context."""
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = torch.get_num_threads()
-    usual = {name: graph.get_buffer(name).clone() for name in settings}
-    values = {
-        name: onnxruntime.OrtValue.ortvalue_from_numpy(np.array([value], np.float32))
-        for name, value in settings.items()
-    }
-    for name, value in settings.items():
-        graph.get_buffer(name).fill_(value)
+    values = {}
+    for name, value in overrides.items():
+        values[name] = onnxruntime.OrtValue.ortvalue_from_numpy(np.array([value], np.float32))
         options.add_initializer(name, values[name])
-    try:
-        yield onnxruntime.InferenceSession(
-            proto.SerializeToString(), options, providers=["CPUExecutionProvider"]
-        )
-    finally:
-        for name, tensor in usual.items():
-            graph.get_buffer(name).copy_(tensor)
+    yield onnxruntime.InferenceSession(proto.SerializeToString(), options, ["CPUExecutionProvider"])
 
 
-def _pattern(graph: Graph, batch: int, height: int, width: int) -> Tensor:
-    """Noise at several scales, which stirs a network as a photo does."""
+def _test_images(graph: Graph, batch: int, height: int, width: int) -> Tensor:
+    """Noise at several scales, which activates a network much as a natural image does."""
     generator = torch.Generator().manual_seed(height)
-    shape = batch if graph.takes_batches else 1, 3
+    shape = batch if graph.dynamic_batch else 1, 3
     noises = (torch.randn(*shape, side, side, generator=generator) for side in (4, 16, 64))
     return torch.stack([F.interpolate(n, (height, width), mode="bilinear") for n in noises]).sum(0)

@@ -1,4 +1,4 @@
-"""What every backbone shares: freezing, and loading a checkpoint whole or not at all."""
+"""What every backbone shares: freezing, and strict loading of checkpoints."""
 
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -16,13 +16,13 @@ from .layouts import Renames, Tensors, rename
 
 PREFIX = "backbone."
 _CLASSIFIER: Renames = [(r"^(?:head|classifier|head\.layers\.head)\.(weight|bias)$", r"head.fc.\1")]
-_BESIDE_TRUNK = re.compile(r"(head|\w+_head|neck|classifier|pooler)\.")
+_OUTSIDE_BACKBONE = re.compile(r"(head|\w+_head|neck|classifier|pooler)\.")
 
 
 class Backbone(BaseModule):
     """A subclass names its stem's keys and translates the layouts that it knows."""
 
-    # The name of the stem's weight in each layout. What precedes it is the trunk's prefix.
+    # The name of the stem's weight in each layout. What precedes it is the backbone's prefix.
     stem_keys: ClassVar[tuple[str, ...]]
     is_init: bool
 
@@ -47,13 +47,13 @@ class Backbone(BaseModule):
                 f"The input has shape {tuple(images.shape)}. Give (N, {self.in_channels}, H, W)."
             )
 
-    def frozen_parts(self) -> Iterable[nn.Module | nn.Parameter]:
+    def frozen_modules(self) -> Iterable[nn.Module | nn.Parameter]:
         """The frozen stages, and all after the last output, for whose gradients DDP would wait."""
         raise NotImplementedError
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode)
-        for part in self.frozen_parts():
+        for part in self.frozen_modules():
             part.requires_grad_(False)
             if isinstance(part, nn.Module):
                 part.eval()
@@ -63,21 +63,21 @@ class Backbone(BaseModule):
         return self
 
     def translate(self, trunk: Tensors) -> Tensors:
-        """Return the trunk in our layout, less any tensors that are known to be of no use."""
+        """Convert a backbone's state dict to our key layout, less the tensors that it ignores."""
         raise NotImplementedError
 
-    def may_be_absent(self, name: str) -> bool:
+    def is_optional_key(self, name: str) -> bool:
         """Whether a checkpoint from another task can lack this tensor of ours."""
         return False
 
     def convert_checkpoint(self, tensors: Mapping[str, Tensor]) -> Tensors:
         """Turn any known layout, bare or in a whole model, into the keys of our whole model."""
-        prefix = self._find_trunk(tensors)
+        prefix = self._find_prefix(tensors)
         trunk: Tensors = {}
         rest: Tensors = {}
         for name, tensor in tensors.items():
             short = name.removeprefix(prefix)
-            in_trunk = name.startswith(prefix) and not _BESIDE_TRUNK.match(short)
+            in_trunk = name.startswith(prefix) and not _OUTSIDE_BACKBONE.match(short)
             (trunk if in_trunk else rest)[short] = tensor
         trunk = self.translate(trunk)
         self._check_fit(trunk)
@@ -96,7 +96,7 @@ class Backbone(BaseModule):
 
     def _load_pretrained(self, source: str, prefix: str) -> None:
         tensors = read_checkpoint(source).tensors
-        # A `prefix` inherited from a config for another file must not hide a bare trunk.
+        # A `prefix` inherited from a config for another file must not hide a bare backbone.
         chosen = {name: tensor for name, tensor in tensors.items() if name.startswith(prefix)}
         try:
             self.load_state_dict(chosen or tensors, strict=False)
@@ -104,17 +104,9 @@ class Backbone(BaseModule):
             raise UserError(f"{source}: {error}") from error
         print_log(f"Loaded the {type(self).__name__} backbone from {source}", "current")
 
-    def _load_from_state_dict(
-        self,
-        state_dict: Tensors,
-        prefix: str,
-        metadata: dict[str, Any],
-        strict: bool,
-        missing: list[str],
-        unexpected: list[str],
-        errors: list[str],
-    ) -> None:
+    def _load_from_state_dict(self, state_dict: Tensors, prefix: str, *args: Any) -> None:
         """Convert or refuse here, since torch's and mmengine's loaders only list what they skip."""
+        _metadata, _strict, _missing, unexpected, _errors = args
         names = [name for name in state_dict if name.startswith(prefix)]
         if names:
             ours = {name.removeprefix(prefix): state_dict.pop(name) for name in names}
@@ -123,15 +115,13 @@ class Backbone(BaseModule):
         elif unexpected:
             raise UserError(
                 f"The checkpoint has nothing under {prefix!r}, so the backbone would stay as it "
-                f"is, and it has {_some(unexpected)} instead. Give a backbone's weights as "
+                f"is, and it has {_brief(unexpected)} instead. Give a backbone's weights as "
                 "--pretrained, or as the backbone's "
                 "init_cfg=dict(type='Pretrained', checkpoint=...)."
             )
-        super()._load_from_state_dict(
-            state_dict, prefix, metadata, strict, missing, unexpected, errors
-        )
+        super()._load_from_state_dict(state_dict, prefix, *args)
 
-    def _find_trunk(self, names: Collection[str]) -> str:
+    def _find_prefix(self, names: Collection[str]) -> str:
         prefixes = {
             name.removesuffix(stem)
             for name in names
@@ -142,12 +132,12 @@ class Backbone(BaseModule):
             return PREFIX
         if len(prefixes) > 1:
             raise UserError(
-                f"The checkpoint holds several backbones: {_some(prefixes)}. Choose one with "
+                f"The checkpoint holds several backbones: {_brief(prefixes)}. Choose one with "
                 "init_cfg=dict(type='Pretrained', checkpoint=..., prefix=...)."
             )
         if not prefixes:
             raise UserError(
-                f"The checkpoint holds no {type(self).__name__}: it has {_some(names)}, and no "
+                f"The checkpoint holds no {type(self).__name__}: it has {_brief(names)}, and no "
                 f"{self.stem_keys[0]}. Give the weights of this backbone."
             )
         return prefixes.pop()
@@ -155,7 +145,7 @@ class Backbone(BaseModule):
     def _check_fit(self, trunk: Tensors) -> None:
         own = self.state_dict()
         faults = {
-            "lacks": [name for name in own if name not in trunk and not self.may_be_absent(name)],
+            "lacks": [name for name in own if name not in trunk and not self.is_optional_key(name)],
             "has tensors that the model has no place for:": trunk.keys() - own.keys(),
             "has other shapes:": [
                 f"{name} {tuple(trunk[name].shape)} for {tuple(tensor.shape)}"
@@ -163,12 +153,12 @@ class Backbone(BaseModule):
                 if name in trunk and trunk[name].shape != tensor.shape
             ],
         }
-        if found := [f"It {fault} {_some(names)}." for fault, names in faults.items() if names]:
+        if found := [f"It {fault} {_brief(names)}." for fault, names in faults.items() if names]:
             raise UserError(
                 f"The checkpoint does not fit this {type(self).__name__}. {' '.join(found)} "
                 "Use the backbone type and arch that it was trained with."
             )
 
 
-def _some(names: Iterable[str]) -> str:
+def _brief(names: Iterable[str]) -> str:
     return listed(sorted(names), most=2)

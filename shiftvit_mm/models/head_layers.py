@@ -10,7 +10,7 @@ from ..ops.winograd import conv3x3
 from ..registry import MODELS
 
 CONV_CFG = dict(type="shiftvit_mm.Conv2d")
-_GROUP_ELEMENTS = 2**22
+_CHUNK_ELEMENTS = 2**22
 
 
 def to_nhwc(x: Tensor) -> Tensor:
@@ -21,9 +21,9 @@ def to_nchw(x: Tensor) -> Tensor:
     return x.permute(0, 3, 1, 2)
 
 
-def region_groups(x: Tensor, elements_each: int) -> tuple[Tensor, ...]:
-    """Split regions on the CPU, where large temporaries cost more in page faults than in work."""
-    return x.chunk(-(-len(x) * elements_each // _GROUP_ELEMENTS)) if is_eager_cpu(x) else (x,)
+def chunk_rois(x: Tensor, elements_each: int) -> tuple[Tensor, ...]:
+    """Split RoIs on the CPU, where large temporaries cost more in page faults than in work."""
+    return x.chunk(-(-len(x) * elements_each // _CHUNK_ELEMENTS)) if is_eager_cpu(x) else (x,)
 
 
 @MODELS.register_module()

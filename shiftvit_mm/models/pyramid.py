@@ -1,4 +1,4 @@
-"""The four-stage skeleton of ShiftViT and Swin. Maps are channels-last inside."""
+"""The hierarchical backbone that ShiftViT and Swin share. Feature maps are channels-last inside."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -20,7 +20,7 @@ _OUTPUT_NORM = re.compile(r"norm(\d)\.")
 
 
 class Stage(nn.Module):
-    """Blocks at one resolution. The skeleton calls `downsample`, after taking the output."""
+    """Blocks at one resolution. The backbone calls `downsample`, after taking the output."""
 
     def __init__(
         self, blocks: Sequence[nn.Module], downsample: nn.Module | None, with_cp: bool
@@ -98,17 +98,14 @@ class Pyramid(Backbone):
         for index, stage in enumerate(self.layers):
             x = stage(x)
             if index in self.out_indices:
-                outputs.append(self._output(getattr(self, f"norm{index}"), x))
+                output = apply_norm(getattr(self, f"norm{index}"), x).permute(0, 3, 1, 2)
+                outputs.append(output.contiguous() if self.contiguous_outputs else output)
             if index == self.out_indices[-1]:
                 break
             x = stage.downsample(x)
         return tuple(outputs)
 
-    def _output(self, norm: nn.Module, x: Tensor) -> Tensor:
-        output = apply_norm(norm, x).permute(0, 3, 1, 2)
-        return output.contiguous() if self.contiguous_outputs else output
-
-    def frozen_parts(self) -> list[nn.Module]:
+    def frozen_modules(self) -> list[nn.Module]:
         frozen: list[nn.Module] = [self.patch_embed] if self.frozen_stages >= 0 else []
         for stage in range(self.frozen_stages):
             frozen.append(self.layers[stage])
@@ -140,5 +137,5 @@ class Pyramid(Backbone):
             if not (match := _OUTPUT_NORM.match(name)) or int(match[1]) in self.out_indices
         }
 
-    def may_be_absent(self, name: str) -> bool:
+    def is_optional_key(self, name: str) -> bool:
         return bool(_OUTPUT_NORM.match(name))

@@ -1,4 +1,4 @@
-"""Swin Transformer (Liu et al., ICCV 2021): attention within windows that alternately roll."""
+"""Swin Transformer (Liu et al., ICCV 2021): attention within shifted windows."""
 
 from collections.abc import Sequence
 
@@ -9,12 +9,11 @@ from ..errors import UserError
 from ..ops.cpu.memory import spans
 from ..ops.dispatch import is_cpu_inference
 from ..ops.maps import pad_to_multiple
-from ..ops.windows import plan_windows, window_attention
+from ..ops.windows import window_attention, window_indices
 from ..registry import MODELS
-from . import swin_layouts
 from .arguments import Config, check_sizes, resolve_arch
 from .layers import DropPath, Linear, Mlp, apply_norm, build_norm
-from .layouts import STEM_KEYS, Tensors
+from .layouts import STEM_KEYS, Tensors, convert_swin
 from .pyramid import Pyramid
 from .removable_attention import AttentionBlock, fit_attention_tensors, prune_attention
 
@@ -31,12 +30,12 @@ class WindowAttention(nn.Module):
     relative_position_index: Tensor
 
     def __init__(
-        self, channels: int, heads: int, window: int, roll: int, roll_small_map: bool
+        self, channels: int, heads: int, window: int, shift_size: int, shift_small_map: bool
     ) -> None:
         super().__init__()
         if heads < 1 or channels % heads:
             raise UserError(f"num_heads has {heads}, which must divide its width, {channels}.")
-        self.window, self.roll, self.roll_small_map = window, roll, roll_small_map
+        self.window, self.shift_size, self.shift_small_map = window, shift_size, shift_small_map
         span = 2 * window - 1
         table = nn.init.trunc_normal_(torch.empty(span * span, heads), std=0.02)
         self.relative_position_bias_table = nn.Parameter(table)
@@ -47,16 +46,16 @@ class WindowAttention(nn.Module):
         self.register_buffer("relative_position_index", index, persistent=False)
 
     def forward(self, x: Tensor) -> Tensor:
-        windows = plan_windows(x, self.window, self.roll, self.roll_small_map)
+        windows = window_indices(x, self.window, self.shift_size, self.shift_small_map)
         bias = self.relative_position_bias_table.t()[:, self.relative_position_index]
-        tokens, regions = windows.split(x), windows.regions
+        tokens, mask_ids = windows.partition(x), windows.mask_ids
         if is_cpu_inference(x, self.relative_position_bias_table, *self.qkv.parameters()):
             for span in spans(len(tokens), 3 * tokens[0].nbytes):
-                part = None if regions is None else regions[span]
+                part = None if mask_ids is None else mask_ids[span]
                 tokens[span] = window_attention(self.qkv(tokens[span]), bias, part)
         else:
-            tokens = window_attention(self.qkv(tokens), bias, regions)
-        return self.proj(windows.merge(tokens, x.shape))
+            tokens = window_attention(self.qkv(tokens), bias, mask_ids)
+        return self.proj(windows.reverse(tokens, x.shape))
 
 
 class SwinBlock(AttentionBlock):
@@ -147,8 +146,8 @@ class SwinTransformer(Pyramid):
         check_sizes(window_size=window_size)
 
         def make_block(stage: int, index: int, width: int, rate: float) -> SwinBlock:
-            roll = window_size // 2 if index % 2 else 0
-            attn = WindowAttention(width, heads[stage], window_size, roll, pad_small_map)
+            shift_size = window_size // 2 if index % 2 else 0
+            attn = WindowAttention(width, heads[stage], window_size, shift_size, pad_small_map)
             mlp = Mlp(width, settings["mlp_ratio"], act_cfg or dict(type="GELU"))
             return SwinBlock(width, attn, mlp, norm, rate)
 
@@ -170,6 +169,6 @@ class SwinTransformer(Pyramid):
         prune_attention(self, removed_attention, diluted_attention)
 
     def translate(self, trunk: Tensors) -> Tensors:
-        trunk = super().translate(swin_layouts.to_our_layout(trunk))
+        trunk = super().translate(convert_swin(trunk))
         fit_attention_tensors(self, trunk)
         return trunk

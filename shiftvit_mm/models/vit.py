@@ -11,14 +11,14 @@ from torch.utils.checkpoint import checkpoint
 
 from ..errors import UserError
 from ..ops.modes import is_capturing
+from ..ops.token_attention import attend
+from ..ops.token_merging import merge_tokens, size_bias
 from ..registry import MODELS
-from . import vit_layouts
 from .arguments import Config, check_sizes, drop_path_rates, resolve_arch
 from .backbone import Backbone
-from .layers import apply_strided, build_norm, initialise
-from .layouts import STEM_KEYS, Tensors
-from .removable_attention import fit_attention_tensors, prune_attention
-from .vit_block import VitBlock, norm_tokens
+from .layers import DropPath, Linear, Mlp, apply_norm, apply_strided, build_norm, initialise
+from .layouts import STEM_KEYS, Tensors, convert_vit
+from .removable_attention import AttentionBlock, fit_attention_tensors, prune_attention
 
 PRESETS: dict[str, Config] = {
     "deit_tiny": dict(embed_dims=192, depth=12, num_heads=3),
@@ -26,6 +26,63 @@ PRESETS: dict[str, Config] = {
     "deit_base": dict(embed_dims=768, depth=12, num_heads=12),
 }
 _OUT_TYPES = ("cls_token", "featmap")
+
+
+def norm_tokens(norm: nn.Module, tokens: Tensor) -> Tensor:
+    return apply_norm(norm, tokens.unsqueeze(1)).squeeze(1)
+
+
+class Attention(nn.Module):
+    def __init__(self, channels: int, heads: int) -> None:
+        super().__init__()
+        self.heads = heads
+        self.qkv = Linear(channels, 3 * channels)
+        self.proj = Linear(channels, channels)
+
+    def forward(self, x: Tensor, sizes: Tensor | None, first_only: bool) -> tuple[Tensor, Tensor]:
+        """Return the result for all tokens or the first, and every token's keys by head."""
+        query, key, value = self.qkv(x).unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
+        bias = None if sizes is None else size_bias(sizes).to(query.dtype)
+        query = query.narrow(2, 0, 1) if first_only else query
+        return self.proj(attend(query, key, value, bias)), key
+
+
+class VitBlock(AttentionBlock):
+    """Merges `merge_count` pairs of tokens between the attention and the MLP.
+
+    Tokens are (N, tokens, C). After a merge, `sizes` counts the patches in each.
+    """
+
+    def __init__(
+        self,
+        channels: int,
+        heads: int,
+        mlp_ratio: float,
+        norm_cfg: Config,
+        act_cfg: Config,
+        drop_path_rate: float,
+    ) -> None:
+        super().__init__()
+        self.norm1 = build_norm(norm_cfg, channels)
+        self.attn = Attention(channels, heads)
+        self.norm2 = build_norm(norm_cfg, channels)
+        self.mlp = Mlp(channels, mlp_ratio, act_cfg)
+        self.drop_path = DropPath(drop_path_rate)
+        self.merge_count = 0
+        self.class_token_only = False
+
+    def forward(self, x: Tensor, sizes: Tensor | None) -> tuple[Tensor, Tensor | None]:
+        keys = None
+
+        def branch(_: Tensor) -> Tensor:
+            nonlocal keys
+            attended, keys = self.attn(norm_tokens(self.norm1, x), sizes, self.class_token_only)
+            return self.drop_path(attended)
+
+        y = self.add_attention(x.narrow(1, 0, 1) if self.class_token_only else x, branch)
+        if self.merge_count and keys is not None:
+            y, sizes = merge_tokens(y, sizes, keys.mean(1), self.merge_count)
+        return y + self.drop_path(self.mlp(norm_tokens(self.norm2, y))), sizes
 
 
 @MODELS.register_module()
@@ -108,7 +165,7 @@ class VisionTransformer(Backbone):
         if out_type == "cls_token":
             blocks[-1].class_token_only = True  # Nothing reads the last block's other tokens.
         if token_merging is not None:
-            _plan_merging(blocks, out_type, token_merging)
+            _set_token_merging(blocks, out_type, token_merging)
         self.train()
 
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:
@@ -117,7 +174,7 @@ class VisionTransformer(Backbone):
         patches = apply_strided(stem, images.permute(0, 2, 3, 1))
         batch, rows, columns, width = patches.shape
         x = torch.cat([self.cls_token.expand(batch, -1, -1), patches.flatten(1, 2)], dim=1)
-        x, sizes = x + _resize_positions(self.pos_embed, rows, columns), None
+        x, sizes = x + _resize_pos_embed(self.pos_embed, rows, columns), None
         outputs = []
         for index, block in enumerate(self.blocks[: self.out_indices[-1] + 1]):
             if self.with_cp and torch.is_grad_enabled():
@@ -131,7 +188,7 @@ class VisionTransformer(Backbone):
                 outputs.append(tokens.reshape(batch, rows, columns, width).permute(0, 3, 1, 2))
         return tuple(outputs)
 
-    def frozen_parts(self) -> Iterator[nn.Module | nn.Parameter]:
+    def frozen_modules(self) -> Iterator[nn.Module | nn.Parameter]:
         if self.frozen_stages >= 0:
             yield from (self.patch_embed, self.cls_token, self.pos_embed)
             yield from self.blocks[: self.frozen_stages]
@@ -150,14 +207,14 @@ class VisionTransformer(Backbone):
         return count - 1, count
 
     def translate(self, trunk: Tensors) -> Tensors:
-        trunk = vit_layouts.to_our_layout(trunk)
+        trunk = convert_vit(trunk)
         positions = trunk.get("pos_embed")
         if positions is not None and _is_square_grid(positions):
-            trunk["pos_embed"] = _resize_positions(positions, self.grid_side, self.grid_side)
+            trunk["pos_embed"] = _resize_pos_embed(positions, self.grid_side, self.grid_side)
         fit_attention_tensors(self, trunk)
         return trunk
 
-    def may_be_absent(self, name: str) -> bool:
+    def is_optional_key(self, name: str) -> bool:
         return self.out_type == "featmap" and name.startswith("norm.")
 
 
@@ -170,7 +227,7 @@ def _is_square_grid(positions: Tensor) -> bool:
     return patches > 0 and isqrt(patches) ** 2 == patches
 
 
-def _resize_positions(positions: Tensor, rows: int, columns: int) -> Tensor:
+def _resize_pos_embed(positions: Tensor, rows: int, columns: int) -> Tensor:
     """Resample the square grid that follows the class token's position, by timm's method."""
     side = isqrt(int(positions.shape[1]) - 1)
     if not is_capturing() and rows == columns == side:
@@ -180,7 +237,7 @@ def _resize_positions(positions: Tensor, rows: int, columns: int) -> Tensor:
     return torch.cat([positions[:, :1], grid.flatten(2).transpose(1, 2).to(positions.dtype)], dim=1)
 
 
-def _plan_merging(blocks: Sequence[VitBlock], out_type: str, settings: Config) -> None:
+def _set_token_merging(blocks: Sequence[VitBlock], out_type: str, settings: Config) -> None:
     if out_type != "cls_token":
         raise UserError("Merged tokens form no map. Remove token_merging from this backbone.")
     attending = [block for block in blocks if not block.is_removed and not block.is_diluted]
@@ -192,4 +249,4 @@ def _plan_merging(blocks: Sequence[VitBlock], out_type: str, settings: Config) -
             f"that keeps its attention, after the first S of those {len(attending)} blocks."
         )
     for block in attending[plan["start"] :]:
-        block.merges = plan["r"]
+        block.merge_count = plan["r"]

@@ -10,12 +10,12 @@ from .modes import is_eager_cpu, needs_grad
 
 def attend(query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None) -> Tensor:
     """(N, heads, tokens, C) to (N, queries, heads * C). `bias` (N, 1, 1, keys) joins the logits."""
-    if _products_are_faster(query, key):
+    if _bmm_is_faster(query, key):
         return _attend_in_tiles(query, key, value, bias)
     return F.scaled_dot_product_attention(query, key, value, bias).transpose(1, 2).flatten(2)
 
 
-def _products_are_faster(query: Tensor, key: Tensor) -> bool:
+def _bmm_is_faster(query: Tensor, key: Tensor) -> bool:
     """The CPU's fused attention is no faster in bf16 than in fp32, but holds no logits."""
     return (
         is_eager_cpu(query)

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from .linear import linear
-from .mixing import bilinear_matrix, mix_axis
+from .sparse_matmul import bilinear_matrix, sparse_matmul
 from .winograd import conv3x3
 
 # Logits held at once by the loss: a CPU wants them in its cache, a GPU wants few launches.
@@ -25,8 +25,8 @@ def resampled_argmax(logits: Tensor, down: Tensor, across: Tensor) -> Tensor:
     step = _band_rows(logits, len(across) * logits.shape[2])
     with torch.autocast(logits.device.type, enabled=False):
         for rows, band in zip(down.split(step), labels.split(step), strict=True):
-            narrow = mix_axis(rows, logits[None])[0]
-            torch.argmax(mix_axis(across, narrow[:, :, None])[:, :, 0], dim=2, out=band)
+            narrow = sparse_matmul(rows, logits[None])[0]
+            torch.argmax(sparse_matmul(across, narrow[:, :, None])[:, :, 0], dim=2, out=band)
     return labels
 
 
@@ -53,9 +53,9 @@ def pyramid_conv3x3(
         widened = []
         for x, kernel, matrix in zip(coarser, kernels, across, strict=True):
             taps = linear(x, kernel.permute(3, 2, 0, 1).flatten(0, 2))
-            wide = mix_axis(matrix, taps.view(batch * x.shape[1], -1, 3, len(filters)))
+            wide = sparse_matmul(matrix, taps.view(batch * x.shape[1], -1, 3, len(filters)))
             widened.append(wide.unflatten(0, (batch, -1)).transpose(2, 3))
-        sums.append(mix_axis(down, torch.cat(widened, dim=1).flatten(1, 2)))
+        sums.append(sparse_matmul(down, torch.cat(widened, dim=1).flatten(1, 2)))
     return torch.cat(sums, dim=3).add_(conv3x3(finest, finest_weight, bias))
 
 
@@ -66,11 +66,11 @@ def _tap_matrix(source: int, target: int, align_corners: bool) -> Tensor:
 
 
 def upsampled_cross_entropy(
-    logits: Tensor, labels: Tensor, counted: Tensor, align_corners: bool
+    logits: Tensor, labels: Tensor, valid: Tensor, align_corners: bool
 ) -> tuple[Tensor, Tensor]:
-    """The summed loss of (N, C, h, w) logits on (N, H, W) labels, and the count of right pixels.
+    """The summed loss of (N, C, h, w) logits on (N, H, W) labels, and the count of correct pixels.
 
-    Only the pixels where `counted` is true enter either. The arithmetic is in float32 at least.
+    Only the pixels where `valid` is true enter either. The arithmetic is in float32 at least.
     """
     logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
     down, across = (
@@ -78,7 +78,7 @@ def upsampled_cross_entropy(
         for source, target in zip(logits.shape[2:], labels.shape[1:], strict=True)
     )
     with torch.autocast(logits.device.type, enabled=False):
-        return _BandedCrossEntropy.apply(logits, labels * counted, counted, down, across)
+        return _BandedCrossEntropy.apply(logits, labels * valid, valid, down, across)
 
 
 class _BandedCrossEntropy(torch.autograd.Function):
@@ -86,7 +86,7 @@ class _BandedCrossEntropy(torch.autograd.Function):
 
     @staticmethod
     def forward(
-        ctx: Any, logits: Tensor, labels: Tensor, counted: Tensor, down: Tensor, across: Tensor
+        ctx: Any, logits: Tensor, labels: Tensor, valid: Tensor, down: Tensor, across: Tensor
     ) -> tuple[Tensor, Tensor]:
         batch, classes, height, _ = logits.shape
         step = _band_rows(logits, batch * classes * len(across))
@@ -100,7 +100,7 @@ class _BandedCrossEntropy(torch.autograd.Function):
             read = reads[rows].any(0).nonzero()
             sources = slice(int(read[0]), int(read[-1]) + 1)
             blend = down[rows, sources].expand(batch, -1, -1)
-            label, weight = labels[:, rows, None], counted[:, rows, None]
+            label, weight = labels[:, rows, None], valid[:, rows, None]
             band = blend.bmm(wide[:, sources]).unflatten(2, (classes, -1))
             band -= band.amax(2, keepdim=True)
             margin = band.gather(2, label)

@@ -14,8 +14,8 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from .cpu import matmul, memory
-from .mixing import mix_axis
 from .modes import compute_dtype, is_eager_cpu
+from .sparse_matmul import sparse_matmul
 
 _TILE = 4
 _PATCH = _TILE + 2
@@ -46,12 +46,12 @@ _TO_TILE = _FROM_TILE.T
 
 def conv3x3(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`F.conv2d(x, weight, bias, padding=1)` on channels-last maps, by the faster algorithm."""
-    if _pays(x, weight):
+    if _is_faster(x, weight):
         return _Winograd.apply(x, weight, bias)
     return F.conv2d(x.permute(0, 3, 1, 2), weight, bias, padding=1).permute(0, 2, 3, 1)
 
 
-def _pays(x: Tensor, weight: Tensor) -> bool:
+def _is_faster(x: Tensor, weight: Tensor) -> bool:
     return (
         is_eager_cpu(x)
         and x.dtype == compute_dtype(weight) == torch.float32
@@ -105,20 +105,20 @@ def _convolve(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
 def _tile_outputs(x: Tensor, patch_pixels: Tensor, kernels: Tensor) -> Tensor:
     """A row per pixel, tile by tile. Each temporary is dropped as soon as the next exists."""
     tiles = len(patch_pixels)
-    values = mix_axis(_FROM_PATCH, _gather(x, patch_pixels)[:, :, None])
+    values = sparse_matmul(_FROM_PATCH, _gather(x, patch_pixels)[:, :, None])
     values = values.view(1, tiles, 1, -1).permute(0, 3, 1, 2)
     values = torch.ops.mkldnn._convolution_pointwise(
         values, kernels, None, *_GEOMETRY, "none", [], ""
     )
     values = values.permute(0, 2, 3, 1).reshape(tiles, _POINTS, 1, -1)
-    return mix_axis(_TO_TILE, values).flatten(0, 2)
+    return sparse_matmul(_TO_TILE, values).flatten(0, 2)
 
 
 def _weight_gradient(x: Tensor, grad: Tensor) -> Tensor:
     total = x.new_zeros(_POINTS, grad.shape[3], x.shape[3])
     for patch_pixels, tile_pixels in _chunks(x):
-        values = mix_axis(_FROM_PATCH, _gather(x, patch_pixels.T)[None])[0]
-        grads = mix_axis(_FROM_TILE, _gather(grad, tile_pixels.T)[None])[0]
+        values = sparse_matmul(_FROM_PATCH, _gather(x, patch_pixels.T)[None])[0]
+        grads = sparse_matmul(_FROM_TILE, _gather(grad, tile_pixels.T)[None])[0]
         for point in range(_POINTS):
             total[point] += matmul.linear(grads[point].T, values[point].T)
     return (total.flatten(1).T @ _FROM_KERNEL).view(*total.shape[1:], 3, 3)

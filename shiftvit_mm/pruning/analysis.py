@@ -9,10 +9,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ..models import VisionTransformer
 from ..models.removable_attention import attention_blocks
-from ..models.vit_block import VitBlock
-from .entropy import StreamedEntropy
+from ..models.vit import VisionTransformer, VitBlock
+from .entropy import RunningEntropy
 
 FREQUENCIES = [step / 14 for step in range(8)]  # Cycles per token: the rings of a 14x14 map.
 
@@ -26,7 +25,7 @@ class BlockProfile:
     spectrum: list[float | None]
 
 
-class StreamedSpectrum:
+class RunningSpectrum:
     """The mean amplitude by radius of the 2-D FFT of channels-last maps, of any mix of sizes."""
 
     def __init__(self) -> None:
@@ -51,14 +50,14 @@ class StreamedSpectrum:
 def profile_blocks(backbone: nn.Module, batches: Iterable[Tensor]) -> list[BlockProfile]:
     """Entropies are of each layer's own output, before its shortcut, pooled over the patches."""
     blocks = list(attention_blocks(backbone).values())
-    streams = [(StreamedEntropy(), StreamedEntropy(), StreamedSpectrum()) for _ in blocks]
+    streams = [(RunningEntropy(), RunningEntropy(), RunningSpectrum()) for _ in blocks]
     grid: list[int] = []
 
-    def observe(stream: StreamedEntropy | StreamedSpectrum, _: Any, __: Any, output: Any) -> None:
+    def observe(stream: RunningEntropy | RunningSpectrum, _: Any, __: Any, output: Any) -> None:
         maps = output[0] if isinstance(output, tuple) else output
         if isinstance(backbone, VisionTransformer):
             maps = maps[:, 1:].unflatten(1, grid)
-        stream.update(maps.movedim(-1, 1) if isinstance(stream, StreamedEntropy) else maps)
+        stream.update(maps.movedim(-1, 1) if isinstance(stream, RunningEntropy) else maps)
 
     with ExitStack() as undo:
         for block, (attention, mlp, spectrum) in zip(blocks, streams, strict=True):

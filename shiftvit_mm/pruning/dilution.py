@@ -26,7 +26,7 @@ DECAYS: dict[str, Callable[[float], float]] = {
     "cosine": lambda progress: (1 + math.cos(math.pi * progress)) / 2,
 }
 # mmengine fills in the file's folder, so a work dir can be moved. That name may hold a quote.
-_WEIGHTS_BESIDE_IT = 'load_from = """{{fileDirname}}/slim.pth"""\n'
+_LOAD_FROM_LINE = 'load_from = """{{fileDirname}}/slim.pth"""\n'
 
 
 @HOOKS.register_module()
@@ -113,5 +113,5 @@ class DilutionHook(Hook):
         tensors = without_diluted_attention(content["state_dict"])
         write_checkpoint(folder / "slim.pth", {"meta": meta, "state_dict": tensors})
         cfg.pop("load_from")
-        write_text(folder / "slim.py", cfg.pretty_text + _WEIGHTS_BESIDE_IT)
+        write_text(folder / "slim.py", cfg.pretty_text + _LOAD_FROM_LINE)
         say(f"The slim model is {folder / 'slim.pth'}")

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 
-class StreamedEntropy:
+class RunningEntropy:
     """Pools batches in constant memory. Channels are dimension 1; all else counts as samples."""
 
     def __init__(self) -> None:

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from ..errors import UserError
 from ..models.removable_attention import AttentionBlock, attention_blocks
-from .entropy import StreamedEntropy
+from .entropy import RunningEntropy
 
 Measure = Callable[[Any, Tensor], Sequence[Tensor]]
 
@@ -34,7 +34,7 @@ def select_by_entropy(
     removed: list[int] = []
     scores: list[dict[int, float]] = []
     for _ in range(count):
-        with skipping(model, removed):
+        with skip_attention(model, removed):
             entropies = _entropies(model, batches(), remaining, measure)
         if not removed:
             whole = entropies[None]
@@ -66,7 +66,7 @@ def candidates(model: nn.Module, count: int) -> list[int]:
 
 
 @contextmanager
-def skipping(model: nn.Module, layers: Sequence[int]) -> Iterator[None]:
+def skip_attention(model: nn.Module, layers: Sequence[int]) -> Iterator[None]:
     """Within this, the attention half of each of `layers` passes its input on unchanged."""
     blocks = list(attention_blocks(model).values())
     with ExitStack() as undo:
@@ -80,8 +80,8 @@ def skipping(model: nn.Module, layers: Sequence[int]) -> Iterator[None]:
 def _entropies(
     model: nn.Module, batches: Iterable[Tensor], layers: Sequence[int], measure: Measure
 ) -> dict[int | None, float]:
-    streams: dict[int | None, dict[int, StreamedEntropy]]
-    streams = defaultdict(lambda: defaultdict(StreamedEntropy))
+    streams: dict[int | None, dict[int, RunningEntropy]]
+    streams = defaultdict(lambda: defaultdict(RunningEntropy))
     for images in batches:
         for layer, features in _with_each_skipped(model, images, layers, measure):
             for index, feature in enumerate(features):
@@ -107,7 +107,7 @@ def _with_each_skipped(
         features = measure(model, images)
     yield None, features
     for layer in layers:
-        with skipping(model, [layer]), ExitStack() as undo:
+        with skip_attention(model, [layer]), ExitStack() as undo:
             for (name, block), output in zip(blocks.items(), outputs[:layer], strict=False):
                 undo.callback(model.set_submodule, name, block)
                 model.set_submodule(name, _Replay(output))

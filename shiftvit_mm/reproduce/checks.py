@@ -1,4 +1,4 @@
-"""Find all that would stop a row, before the first one trains."""
+"""Preflight checks: find all that would stop a row, before the first one trains."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,21 +13,21 @@ from ..utils.config_files import load_config
 from ..utils.console import say
 from ..utils.files import write_text
 from .datasets import Dataset
-from .jobs import Job, Work
-from .record import Record, carry_on, describe, read_record, require_same
+from .jobs import Job, PlannedJob
+from .record import Record, make_record, read_record, require_same, resume_record
 from .request import Request
 
 _GENERATED_IMAGES = dict(train=128, val=16)
 
 
-def check_and_claim(request: Request, plan: Sequence[Work]) -> None:
+def preflight(request: Request, plan: Sequence[PlannedJob]) -> None:
     """Check the data, the weights and the rows' folders, then record how each row will run."""
     chosen = {row.name for row in request.rows}
     reports: dict[tuple[str, bool], dict[str, Any]] = {}
     records: dict[str, Record] = {}
-    for work in plan:
-        job, name = work.job, work.job.row.name
-        if not work.steps and name not in chosen and (old := read_record(job.folder)):
+    for planned in plan:
+        job, name = planned.job, planned.job.row.name
+        if not planned.steps and name not in chosen and (old := read_record(job.folder)):
             # Finished pretraining is taken as it is, so that its data need not be at hand.
             require_same(job, old, {"number of steps": request.steps if job.trains else None})
             records[name] = old
@@ -35,15 +35,14 @@ def check_and_claim(request: Request, plan: Sequence[Work]) -> None:
         key = job.row.dataset.name, job.trains
         if key not in reports:
             reports[key] = _check_data(job)
-        new = describe(job, reports[key], records.get(work.after or ""))
-        will_train = any(step.command == "train" for step in work.steps)
-        records[name] = carry_on(job, new, will_train=will_train)
-    for work in plan:
-        if work.steps:
-            _fetch_weights(work.job)
-    for work in plan:
-        if work.steps:
-            _claim(work.job, records[work.job.row.name])
+        new = make_record(job, reports[key], records.get(planned.depends_on or ""))
+        will_train = any(step.command == "train" for step in planned.steps)
+        records[name] = resume_record(job, new, will_train=will_train)
+    unfinished = [planned.job for planned in plan if planned.steps]
+    for job in unfinished:
+        _fetch_weights(job)
+    for job in unfinished:
+        _write_record(job, records[job.row.name])
 
 
 def _check_data(job: Job) -> dict[str, Any]:
@@ -71,15 +70,15 @@ def _generate(dataset: Dataset, folder: Path) -> None:
 
 
 def _fetch_weights(job: Job) -> None:
-    name = job.row.name if job.given else job.row.starts_from
+    name = job.row.name if job.checkpoint else job.row.starts_from
     try:
-        if source := job.given or job.ready_start:
+        if source := job.checkpoint or job.ready_pretrained:
             fetch(source)
     except UserError as error:
         raise UserError(f"{error} With a copy at hand, pass --checkpoint {name} FILE.") from error
 
 
-def _claim(job: Job, record: Record) -> None:
+def _write_record(job: Job, record: Record) -> None:
     if record.trial:
         say(f"{job.row.name} will be a trial, and no reproduction: {'; '.join(record.trial)}.")
     record.write(job.folder)

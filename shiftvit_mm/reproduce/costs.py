@@ -12,7 +12,7 @@ from ..benchmark.largest_batch import largest_batch
 from ..benchmark.stock import with_stock_heads
 from ..benchmark.timing import time_once
 from ..models.build import build_model
-from ..models.vit_block import VitBlock
+from ..models.vit import VitBlock
 from ..ops.dispatch import select_device
 from ..pruning.configs import slim_config
 from ..tasks import task_of
@@ -32,7 +32,7 @@ class Cost:
     largest_batch: int | None = None
 
 
-def count(cfg: Config, *, quick: bool = False) -> Cost:
+def count_flops(cfg: Config, *, quick: bool = False) -> Cost:
     """Count the function as published: our faster heads and ViT skip some of its work."""
     workload = task_of(cfg).workload
     # Without storage nothing is computed, and the fused block and attention run as plain products.
@@ -46,7 +46,7 @@ def count(cfg: Config, *, quick: bool = False) -> Cost:
 
 
 @torch.no_grad()
-def measure(cfg: Config, *, quick: bool, memory_gb: float | None) -> Cost:
+def measure_cost(cfg: Config, *, quick: bool, memory_gb: float | None) -> Cost:
     """Count, then time the network in float32. With `memory_gb`, also find the largest batch."""
     workload, device = task_of(cfg).workload, select_device()
     model = build_model(slim_config(cfg)).eval().to(device)
@@ -57,7 +57,7 @@ def measure(cfg: Config, *, quick: bool, memory_gb: float | None) -> Cost:
     run(images)
     seconds = median(time_once(partial(run, images)) for _ in range(passes))
     return replace(
-        count(cfg, quick=quick),
+        count_flops(cfg, quick=quick),
         images_per_second=batch / seconds,
         largest_batch=largest_batch(model, run, images[0], memory_gb * 1e9) if memory_gb else None,
     )

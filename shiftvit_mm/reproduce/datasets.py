@@ -7,7 +7,7 @@ from typing import Any
 from ..tasks import CLASSIFICATION, DETECTION, SEGMENTATION, TaskSpec
 
 # The data check drops unreadable files, and a few less to train on change no figure.
-_LEAST_TRAINING_SHARE = 0.999
+_MIN_TRAIN_FRACTION = 0.999
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class Dataset:
     classes: int
     images: Mapping[str, int]
 
-    def is_whole(self, report: Mapping[str, Any]) -> bool:
+    def is_complete(self, report: Mapping[str, Any]) -> bool:
         """Whether a data check found all of this dataset, in the splits that it read."""
         found = report["images"]
         training = found.get("train", self.images["train"]) / self.images["train"]
@@ -30,7 +30,7 @@ class Dataset:
             and not report.get("held_out")
             and len(report["classes"]) == self.classes
             and found.get("val") == self.images["val"]
-            and _LEAST_TRAINING_SHARE <= training <= 1
+            and _MIN_TRAIN_FRACTION <= training <= 1
         )
 
 

@@ -54,7 +54,7 @@ class Job:
         return load_config(cfg, self.request.cfg_options)
 
     @property
-    def given(self) -> str | None:
+    def checkpoint(self) -> str | None:
         """Weights from elsewhere that are scored as they are."""
         if self.row.trains:
             return self.request.checkpoints.get(self.row.name)
@@ -63,28 +63,29 @@ class Job:
     @property
     def trains(self) -> bool:
         # Nobody has published a small model, so a quick run trains what others would download.
-        return not self.given and (self.row.trains or not self.row.starts_from)
+        return not self.checkpoint and (self.row.trains or not self.row.starts_from)
 
     @property
-    def ready_start(self) -> str | None:
+    def ready_pretrained(self) -> str | None:
         """The weights that it starts from, if no job has to train them."""
-        start = self.request.start_of(self.row)
-        return self.request.weights_of(start) if start and not self.given else None
+        row = self.row.pretraining
+        return self.request.weights_of(row) if row and not self.checkpoint else None
 
     @property
     def prerequisite(self) -> "Job | None":
-        start = self.request.start_of(self.row)
-        return Job(start, self.request) if start and not (self.given or self.ready_start) else None
+        row = self.row.pretraining
+        has_weights = self.checkpoint or self.ready_pretrained
+        return Job(row, self.request) if row and not has_weights else None
 
     @property
-    def start(self) -> str | None:
-        return self.prerequisite.weights if self.prerequisite else self.ready_start
+    def pretrained(self) -> str | None:
+        return self.prerequisite.weights if self.prerequisite else self.ready_pretrained
 
     @property
     def weights(self) -> str | None:
         """What is scored: never best.pth, which the validation split itself has chosen."""
         if not self.trains:
-            return self.given or self.start
+            return self.checkpoint or self.pretrained
         name = "slim.pth" if self.cfg.model.backbone.get("diluted_attention") else "last.pth"
         return str(self.folder / "train" / name)
 
@@ -98,7 +99,7 @@ class Job:
     def _training(self) -> Step:
         folder = self.folder / "train"
         outputs = (folder / "metrics.json", Path(str(self.weights)))
-        own = dict(pretrained=self.start, iters=self.request.steps, resume=True)
+        own = dict(pretrained=self.pretrained, iters=self.request.steps, resume=True)
         return Step("train", self._arguments(folder) | own, outputs)
 
     def _tests(self) -> list[Step]:
@@ -120,17 +121,17 @@ class Job:
 
 
 @dataclass(frozen=True)
-class Work:
-    """A job's unfinished steps, which cannot start before the row `after` has finished."""
+class PlannedJob:
+    """A job's unfinished steps, which cannot start before the row `depends_on` has finished."""
 
     job: Job
     steps: list[Step]
-    after: str | None
+    depends_on: str | None
 
 
-def plan_work(request: Request) -> list[Work]:
+def plan_jobs(request: Request) -> list[PlannedJob]:
     """The chosen rows and the pretraining that they still need, each after what it needs."""
-    planned: dict[str, Work] = {}
+    planned: dict[str, PlannedJob] = {}
 
     def add(job: Job, *, needs_weights: bool) -> None:
         if job.row.name in planned and not needs_weights:
@@ -140,7 +141,7 @@ def plan_work(request: Request) -> list[Work]:
             before = None
         if before:
             add(before, needs_weights=True)
-        planned[job.row.name] = Work(job, steps, before.row.name if before else None)
+        planned[job.row.name] = PlannedJob(job, steps, before.row.name if before else None)
 
     for row in request.rows:
         add(Job(row, request), needs_weights=False)

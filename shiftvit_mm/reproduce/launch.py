@@ -11,7 +11,7 @@ from typing import Any
 from ..apis.test import test
 from ..apis.train import train
 from ..errors import UserError
-from .jobs import Step, Work
+from .jobs import PlannedJob, Step
 from .request import Request
 
 _COMMANDS: dict[str, Callable[..., object]] = {"train": train, "test": test}
@@ -33,15 +33,16 @@ def run_step(step: Step, processes: int) -> None:
         raise UserError(f"`{step.command}` ended with status {status}. Its error is above.")
 
 
-def write_slurm_scripts(request: Request, plan: Sequence[Work]) -> Path:
+def write_slurm_scripts(request: Request, plan: Sequence[PlannedJob]) -> Path:
     """Write a job per unfinished row, and return the script that submits them in order."""
     folder = (request.root / f"slurm_{request.table_name}").absolute()
     folder.mkdir(parents=True, exist_ok=True)
-    unfinished = {work.job.row.name: work for work in plan if work.steps}
+    unfinished = {planned.job.row.name: planned for planned in plan if planned.steps}
     lines = ["#!/usr/bin/env bash", "set -euo pipefail", 'cd "$(dirname "$0")"']
-    for name, work in unfinished.items():
-        (folder / f"{name}.sbatch").write_text(_job_script(request, work), encoding="utf-8")
-        wait = f' --dependency="afterok:${{{work.after}%%;*}}"' if work.after in unfinished else ""
+    for name, planned in unfinished.items():
+        (folder / f"{name}.sbatch").write_text(_job_script(request, planned), encoding="utf-8")
+        first = planned.depends_on
+        wait = f' --dependency="afterok:${{{first}%%;*}}"' if first in unfinished else ""
         lines += [f'{name}=$(sbatch --parsable{wait} "$@" {name}.sbatch)', f'echo "{name} ${name}"']
     submit = folder / "submit.sh"
     submit.write_text("\n".join(lines) + "\n", encoding="utf-8")
@@ -49,8 +50,8 @@ def write_slurm_scripts(request: Request, plan: Sequence[Work]) -> Path:
     return submit
 
 
-def _job_script(request: Request, work: Work) -> str:
-    row = work.job.row
+def _job_script(request: Request, planned: PlannedJob) -> str:
+    row = planned.job.row
     options = dict(
         rows=row.name,
         work_dir=request.work_dir,

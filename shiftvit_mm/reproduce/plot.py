@@ -2,26 +2,22 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from matplotlib.figure import Figure
 
 from .request import Request
-from .results import Line
+from .results import Result
 
 _MARKERS = "osD^"
 _COLOURS = 10
 
 
-class _Point(NamedTuple):
-    model: str
-    speed: float
-    score: float
-    is_published: bool
+# A model's name, its speed, its score, and whether that score is a published one.
+_Point = tuple[str, float, float, bool]
 
 
-def plot(request: Request, lines: Sequence[Line]) -> Figure:
-    panels = _panels(lines, request.quick)
+def plot(request: Request, results: Sequence[Result]) -> Figure:
+    panels = _panels(results, request.quick)
     figure = Figure(figsize=(10, 4.5 * max(len(panels), 1)), layout="constrained")
     if not panels:
         figure.text(0.5, 0.5, "No row has both a speed and a score yet.", ha="center")
@@ -29,7 +25,7 @@ def plot(request: Request, lines: Sequence[Line]) -> Figure:
         axes = figure.add_subplot(len(panels), 1, index)
         axes.set(title=title, xlabel="images per second", ylabel=metric)
         axes.grid(alpha=0.3)
-        models = list(dict.fromkeys(point.model for point in points))
+        models = list(dict.fromkeys(model for model, *_ in points))
         handles = {}
         for model, speed, score, is_published in points:
             shape, colour = divmod(models.index(model), _COLOURS)
@@ -43,20 +39,21 @@ def plot(request: Request, lines: Sequence[Line]) -> Figure:
     return figure
 
 
-def _panels(lines: Sequence[Line], quick: bool) -> dict[tuple[str, str], list[_Point]]:
+def _panels(results: Sequence[Result], quick: bool) -> dict[tuple[str, str], list[_Point]]:
     panels = defaultdict(list)
-    for line in lines:
-        speed = line.cost.images_per_second
-        if not speed or line.metric != line.row.metrics[0].name:
+    for result in results:
+        speed = result.cost.images_per_second
+        if not speed or result.metric != result.row.metrics[0].name:
             continue
-        dataset = line.row.dataset.title
+        dataset = result.row.dataset.title
         full = f"{dataset}: measured (filled) and published (hollow)"
+        published = None if quick else result.published  # A small model's speed is not theirs.
         scores = (
-            (full, None if quick else line.published, True),  # A small model's speed is not theirs.
-            (full, line.measured, False),
-            (f"Trials of the {dataset} rows: no reproductions", line.trial, False),
+            (full, published, True),
+            (full, result.measured, False),
+            (f"Trials of the {dataset} rows: no reproductions", result.trial, False),
         )
         for title, score, is_published in scores:
             if score is not None:
-                panels[title, line.metric].append(_Point(line.row.name, speed, score, is_published))
+                panels[title, result.metric].append((result.row.name, speed, score, is_published))
     return panels

@@ -20,7 +20,7 @@ _FILE = "run.json"
 
 @dataclass(frozen=True)
 class Record:
-    """`settings` must stay the same for a run to go on. Any of `trial` makes it no reproduction.
+    """`settings` must stay the same for a run to resume. Any of `trial` makes it no reproduction.
 
     `sync_batch` is the fewest images that SyncBN saw at a time.
     """
@@ -40,14 +40,14 @@ def read_record(folder: Path) -> Record | None:
     return Record(**json.loads(path.read_bytes())) if path.is_file() else None
 
 
-def describe(job: Job, data: Mapping[str, Any], before: Record | None) -> Record:
+def make_record(job: Job, data: Mapping[str, Any], before: Record | None) -> Record:
     """The record of `job`, given its data check and its prerequisite's record."""
     request, row = job.request, job.row
     steps = request.steps if job.trains else None
-    is_given_start = bool(job.ready_start) and row.starts_from in request.checkpoints
+    is_given_start = bool(job.ready_pretrained) and row.starts_from in request.checkpoints
     reasons = {
         "small model": request.quick,
-        f"not the whole of {row.dataset.title}": not row.dataset.is_whole(data),
+        f"not the whole of {row.dataset.title}": not row.dataset.is_complete(data),
         f"{steps} steps": steps,
         "starts from a trial": before and before.trial,
     }
@@ -55,20 +55,20 @@ def describe(job: Job, data: Mapping[str, Any], before: Record | None) -> Record
     settings = {
         "number of steps": steps,
         "dataset": hashlib.sha256(contents).hexdigest(),
-        "checkpoint": _identity(job.given, is_public=row.name not in request.checkpoints),
-        "pretraining": _identity(job.ready_start, is_public=not is_given_start),
+        "checkpoint": _fingerprint(job.checkpoint, is_public=row.name not in request.checkpoints),
+        "pretraining": _fingerprint(job.ready_pretrained, is_public=not is_given_start),
     }
     return Record(
         settings,
         trial=[reason for reason, holds in reasons.items() if holds],
         notes=["starts from a given checkpoint"] * is_given_start,
-        is_given=bool(job.given) or (not job.trains and is_given_start),
+        is_given=bool(job.checkpoint) or (not job.trains and is_given_start),
         sync_batch=_sync_batch(job, data["images"]["train"]) if job.trains else None,
     )
 
 
-def carry_on(job: Job, new: Record, *, will_train: bool) -> Record:
-    """The record with which to go on in the job's folder, unless it holds another run."""
+def resume_record(job: Job, new: Record, *, will_train: bool) -> Record:
+    """The record to resume the job's folder with. A folder that holds another run is refused."""
     old = read_record(job.folder)
     if old is None or not _has_results(job.folder):
         return new
@@ -91,7 +91,7 @@ def _has_results(folder: Path) -> bool:
     return holds_a_run(folder / "train") or any(folder.glob("*/metrics.json"))
 
 
-def _identity(source: str | None, *, is_public: bool) -> str | None:
+def _fingerprint(source: str | None, *, is_public: bool) -> str | None:
     if source is None or is_public:
         return source
     with fetch(source).open("rb") as file:

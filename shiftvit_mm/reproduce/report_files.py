@@ -9,7 +9,7 @@ from filelock import FileLock
 from ..utils.files import write_atomically, write_text
 from .plot import plot
 from .request import Request
-from .results import Line, conditions, read_lines
+from .results import Result, measurement_setup, read_results
 
 _NOT_RUN = "not run"
 
@@ -19,7 +19,7 @@ def write_report(request: Request) -> Path:
     path = request.root / f"{request.table_name}.md"
     path.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(request.root / ".report.lock"):  # Each Slurm job writes it as it ends.
-        lines = read_lines(request)
+        lines = read_results(request)
         cells = [_cells(line, request.table.has_largest_batch) for line in lines]
         write_text(path, _page(request, lines, cells))
         with (
@@ -37,32 +37,32 @@ def markdown_table(rows: Sequence[Mapping[str, str]]) -> str:
     return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
 
 
-def figure(value: float | None, style: str, missing: str = "") -> str:
+def format_cell(value: float | None, style: str, missing: str = "") -> str:
     return missing if value is None else format(value, style)
 
 
-def _cells(line: Line, has_largest_batch: bool) -> dict[str, str]:
+def _cells(line: Result, has_largest_batch: bool) -> dict[str, str]:
     cost = line.cost
     costs = {
-        "Parameters (M)": figure(cost.parameters and cost.parameters / 1e6, ".2f", _NOT_RUN),
-        "GMACs": figure(cost.gmacs, ".4g", _NOT_RUN),
-        "Images/s": figure(cost.images_per_second, ".2f", _NOT_RUN),
+        "Parameters (M)": format_cell(cost.parameters and cost.parameters / 1e6, ".2f", _NOT_RUN),
+        "GMACs": format_cell(cost.gmacs, ".4g", _NOT_RUN),
+        "Images/s": format_cell(cost.images_per_second, ".2f", _NOT_RUN),
     }
     if has_largest_batch:
-        costs["Largest batch"] = figure(cost.largest_batch, "d", _NOT_RUN)
+        costs["Largest batch"] = format_cell(cost.largest_batch, "d", _NOT_RUN)
     return {
         "Model": line.row.name,
         "Metric": line.metric,
         **costs,
-        "Published": figure(line.published, "", "not known"),
-        "Measured": figure(line.measured, ".2f", _NOT_RUN),
-        "Difference": figure(line.difference, ".2f"),
-        "Trial": figure(line.trial, ".2f"),
+        "Published": format_cell(line.published, "", "not known"),
+        "Measured": format_cell(line.measured, ".2f", _NOT_RUN),
+        "Difference": format_cell(line.difference, ".2f"),
+        "Trial": format_cell(line.trial, ".2f"),
         "Status": line.status,
     }
 
 
-def _page(request: Request, lines: Sequence[Line], cells: Sequence[Mapping[str, str]]) -> str:
+def _page(request: Request, lines: Sequence[Result], cells: Sequence[Mapping[str, str]]) -> str:
     tasks = dict.fromkeys(line.row.dataset.task for line in lines)
     sizes = ", ".join(
         "{} at {}x{}".format(task.name, *task.workload.input_size(request.quick)) for task in tasks
@@ -74,7 +74,7 @@ def _page(request: Request, lines: Sequence[Line], cells: Sequence[Mapping[str, 
         "schedule or from a checkpoint. Any other score stands under Trial, and cannot be compared "
         "with Published.",
         markdown_table(cells),
-        f"GMACs are multiply-adds for one image ({sizes}). Speed: {conditions(request)}.",
+        f"GMACs are multiply-adds for one image ({sizes}). Speed: {measurement_setup(request)}.",
         f"![Accuracy against speed]({request.table_name}.png)",
         "Published figures come from:",
         "\n".join(f"- {source}" for source in sources),

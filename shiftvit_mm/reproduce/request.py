@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ..errors import UserError
+from ..errors import UserError, check_choices
 from .datasets import DATASETS, Dataset
-from .zoo import Row, Table, find_table, read_rows
+from .zoo import Row, Table, find_table
 
 QUICK_STEPS = 50
 # These change where a run's memory and time go. Anything else would change the recipe.
@@ -22,7 +22,20 @@ _OPTIONS = (
 
 @dataclass(frozen=True)
 class Request:
-    """The `reproduce` command's arguments. `data` is by dataset name, `checkpoints` by row name."""
+    """The `reproduce` command's arguments.
+
+    Args:
+        table_name: One of `zoo.TABLES`.
+        patterns: Whole row names, or parts of them with `*`. Empty chooses the default rows.
+        data: Each dataset's folder, by its name.
+        checkpoints: Weights to score or to start from in place of training, by row name.
+        work_dir: Where the rows' folders and the report go.
+        quick: Whether to train small models, on generated data where none is given.
+        iters: Optimizer steps per row, which makes it a trial. None follows the recipe.
+        processes: Processes per row, one for each GPU.
+        memory_gb: The memory budget for the largest batch.
+        cfg_options: Config overrides that leave the recipe as it is, such as loader workers.
+    """
 
     table_name: str
     patterns: Sequence[str] = ()
@@ -36,9 +49,7 @@ class Request:
     cfg_options: Mapping[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        known = [dataset.name for dataset in DATASETS]
-        if unknown := [name for name in self.data if name not in known]:
-            raise UserError(f"There is no dataset {unknown[0]!r}. Give one of {', '.join(known)}.")
+        check_choices("dataset", list(self.data), [dataset.name for dataset in DATASETS])
         counts = {"--iters": self.iters, "--gpus": self.processes, "--memory-gb": self.memory_gb}
         for flag, count in counts.items():
             if count is not None and not 0 < count < float("inf"):
@@ -90,6 +101,3 @@ class Request:
     def weights_of(self, row: Row) -> str | None:
         """Finished weights that a row which starts from `row` can take."""
         return self.checkpoints.get(row.name) or (None if self.quick else row.weights)
-
-    def start_of(self, row: Row) -> Row | None:
-        return read_rows()[row.starts_from] if row.starts_from else None

@@ -1,4 +1,4 @@
-"""Carry a request out, or say what that would take."""
+"""Run a request, write its Slurm jobs, or print its plan."""
 
 import shlex
 from dataclasses import dataclass
@@ -7,12 +7,12 @@ from pathlib import Path
 from ..engine.failures import explain_failures
 from ..errors import UserError
 from ..utils.console import say
-from .checks import check_and_claim
-from .jobs import Job, plan_work
+from .checks import preflight
+from .jobs import Job, plan_jobs
 from .launch import command_line, run_step, write_slurm_scripts
 from .report_files import write_report
 from .request import Request
-from .results import measure_once
+from .results import cache_cost
 
 
 @dataclass(frozen=True)
@@ -25,24 +25,32 @@ class Outcome:
 
 @explain_failures()
 def reproduce(request: Request) -> Outcome:
-    """Train, score and report. A row that fails stops only the rows that start from it."""
-    plan = plan_work(request)
-    check_and_claim(request, plan)
+    """Train, score and report. A row that fails stops only the rows that start from it.
+
+    Args:
+        request: The table, its chosen rows, and their data and weights.
+
+    Example:
+        >>> reproduce(Request("imagenet", ["shift_t_imagenet"], quick=True)).report
+        PosixPath('work_dirs/reproduce/quick_imagenet/imagenet.md')
+    """
+    plan = plan_jobs(request)
+    preflight(request, plan)
     failures: dict[str, str] = {}
-    for number, work in enumerate(plan, 1):
-        name = work.job.row.name
-        say(f"[{number}/{len(plan)}] {name}" + ": finished earlier" * (not work.steps))
+    for number, planned in enumerate(plan, 1):
+        name = planned.job.row.name
+        say(f"[{number}/{len(plan)}] {name}" + ": finished earlier" * (not planned.steps))
         try:
-            if work.after in failures:
-                raise UserError(f"It starts from {work.after}, which failed.")
-            for step in work.steps:
+            if planned.depends_on in failures:
+                raise UserError(f"It starts from {planned.depends_on}, which failed.")
+            for step in planned.steps:
                 run_step(step, request.processes)
         except UserError as error:
             say(f"{name} failed. {error}")
             failures[name] = str(error)
-        if work.steps:
+        if planned.steps:
             write_report(request)
-    return Outcome(_measure_and_report(request, [work.job for work in plan]), failures)
+    return Outcome(_measure_and_report(request, [planned.job for planned in plan]), failures)
 
 
 @explain_failures()
@@ -54,18 +62,18 @@ def report(request: Request) -> Path:
 @explain_failures()
 def prepare_slurm(request: Request) -> Path:
     """Check everything as a run would, and return a script that submits a job per row."""
-    plan = plan_work(request)
-    check_and_claim(request, plan)
+    plan = plan_jobs(request)
+    preflight(request, plan)
     return write_slurm_scripts(request, plan)
 
 
 def describe_plan(request: Request) -> str:
     lines = [f"# {request.table.title}"]
-    for work in plan_work(request):
-        name = work.job.row.name
-        state = ": finished" if not work.steps else f", after {work.after}" if work.after else ""
-        lines += ["", f"# {name}{state}"]
-        lines += [shlex.join(command_line(step, request.processes)) for step in work.steps]
+    for planned in plan_jobs(request):
+        name = planned.job.row.name
+        state = f", after {planned.depends_on}" if planned.depends_on else ""
+        lines += ["", f"# {name}{state if planned.steps else ': finished'}"]
+        lines += [shlex.join(command_line(step, request.processes)) for step in planned.steps]
     return "\n".join([*lines, "", f"# Then the report, {request.table_name}.md, .csv and .png."])
 
 
@@ -73,5 +81,5 @@ def _measure_and_report(request: Request, jobs: list[Job]) -> Path:
     say("Measuring parameters, multiply-adds and speed.")
     for job in jobs:
         if job.row in request.table.rows:
-            measure_once(job)
+            cache_cost(job)
     return write_report(request)

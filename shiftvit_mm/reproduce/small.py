@@ -1,7 +1,6 @@
 """Shrink a row's model for a quick run, keeping all that sets it apart from the other rows."""
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 from mmengine import Config, ConfigDict
@@ -11,8 +10,8 @@ from ..tasks import task_of
 from ..utils.config import entries_in, type_of
 from ..utils.config_files import load_config
 
-_NARROWER = 8
-_SHALLOWER = 4
+_WIDTH_DIVISOR = 8
+_DEPTH_DIVISOR = 4
 _WIDTH_KEYS = {
     "channels",
     "in_channels",
@@ -21,7 +20,7 @@ _WIDTH_KEYS = {
     "conv_out_channels",
     "fc_out_channels",
 }
-_SAMPLED_REGIONS = 32
+_SAMPLED_ROIS = 32
 
 
 def small_config(full: Config, steps: int) -> Config:
@@ -31,7 +30,7 @@ def small_config(full: Config, steps: int) -> Config:
     model = load_config(full).model
     for part in entries_in({name: part for name, part in model.items() if name != "backbone"}):
         _shrink_head(part)
-    _SHRINK_BACKBONE[type_of(model.backbone)](model.backbone)
+    _shrink_backbone(model.backbone)
     model.backbone.init_cfg = None
     model.pop("pretrained", None)
     for name in task.quick_model_keys:
@@ -52,46 +51,34 @@ def _shrink_head(part: dict[str, Any]) -> None:
     for key in _WIDTH_KEYS & part.keys():
         width = part[key]
         part[key] = (
-            width // _NARROWER if isinstance(width, int) else [w // _NARROWER for w in width]
+            width // _WIDTH_DIVISOR
+            if isinstance(width, int)
+            else [w // _WIDTH_DIVISOR for w in width]
         )
     if part.get("add_gt_as_proposals"):
-        part["num"] = _SAMPLED_REGIONS
+        part["num"] = _SAMPLED_ROIS
 
 
 def _narrow_arch(backbone: ConfigDict, presets: Any) -> Any:
     arch = dict(presets[backbone.arch] if isinstance(backbone.arch, str) else backbone.arch)
-    backbone.arch = arch | {"embed_dims": arch["embed_dims"] // _NARROWER}
+    backbone.arch = arch | {"embed_dims": arch["embed_dims"] // _WIDTH_DIVISOR}
     return backbone.arch
 
 
-def _shrink_shiftvit(backbone: ConfigDict) -> None:
-    arch = _narrow_arch(backbone, shiftvit.PRESETS)
-    arch.depths = [math.ceil(depth / _SHALLOWER) for depth in arch.depths]
-    arch.shift_div = min(arch.shift_div, arch.embed_dims)
-
-
-def _shrink_swin(backbone: ConfigDict) -> None:
-    # The depths stay, because removed attention is listed by block.
-    arch = _narrow_arch(backbone, swin.PRESETS)
-    arch.num_heads = [heads // arch.num_heads[0] for heads in arch.num_heads]
-    backbone.window_size = 4
-
-
-def _shrink_vit(backbone: ConfigDict) -> None:
-    _narrow_arch(backbone, vit.PRESETS)
-    backbone.update(img_size=32, patch_size=8)
-    if "token_merging" in backbone:
-        backbone.token_merging.r //= _NARROWER
-
-
-def _shrink_resnet(backbone: ConfigDict) -> None:
-    backbone.update(stem_channels=64 // _NARROWER, base_channels=64 // _NARROWER)
-
-
-_SHRINK_BACKBONE: dict[str, Callable[[ConfigDict], None]] = {
-    "ShiftViT": _shrink_shiftvit,
-    "SwinTransformer": _shrink_swin,
-    "VisionTransformer": _shrink_vit,
-    "ResNet": _shrink_resnet,
-    "ResNetV1c": _shrink_resnet,
-}
+def _shrink_backbone(backbone: ConfigDict) -> None:
+    match type_of(backbone):
+        case "ShiftViT":
+            arch = _narrow_arch(backbone, shiftvit.PRESETS)
+            arch.depths = [math.ceil(depth / _DEPTH_DIVISOR) for depth in arch.depths]
+            arch.shift_div = min(arch.shift_div, arch.embed_dims)
+        case "SwinTransformer":  # The depths stay, because removed attention is listed by block.
+            arch = _narrow_arch(backbone, swin.PRESETS)
+            arch.num_heads = [heads // arch.num_heads[0] for heads in arch.num_heads]
+            backbone.window_size = 4
+        case "VisionTransformer":
+            _narrow_arch(backbone, vit.PRESETS)
+            backbone.update(img_size=32, patch_size=8)
+            if "token_merging" in backbone:
+                backbone.token_merging.r //= _WIDTH_DIVISOR
+        case _:  # The baselines' ResNets.
+            backbone.update(stem_channels=64 // _WIDTH_DIVISOR, base_channels=64 // _WIDTH_DIVISOR)

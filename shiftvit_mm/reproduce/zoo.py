@@ -9,7 +9,7 @@ from typing import Any
 
 import yaml
 
-from ..errors import UserError, did_you_mean
+from ..errors import UserError, check_choices, did_you_mean
 from ..evaluation.main_metrics import Metric
 from ..utils.paths import CONFIG_ROOT
 from .datasets import ADE20K, COCO, DATASETS, IMAGENET, Dataset
@@ -38,6 +38,10 @@ class Row:
     @property
     def metrics(self) -> Sequence[Metric]:
         return self.dataset.task.training.metrics
+
+    @property
+    def pretraining(self) -> "Row | None":
+        return read_rows()[self.starts_from] if self.starts_from else None
 
 
 @dataclass(frozen=True)
@@ -101,8 +105,7 @@ TABLES = {
 
 
 def find_table(name: str) -> Table:
-    if name not in TABLES:
-        raise UserError(f"There is no table {name!r}. Give one of {', '.join(TABLES)}.")
+    check_choices("table", [name], TABLES)
     return TABLES[name]
 
 

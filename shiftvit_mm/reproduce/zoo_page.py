@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 
 from ..utils.paths import CONFIG_ROOT
-from .report_files import figure, markdown_table
+from .report_files import format_cell, markdown_table
 from .zoo import TABLES, Row, Table
 
 _GENERATED = re.compile(r"(<!-- table: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
@@ -37,7 +37,7 @@ def _cells(row: Row, sources: list[str]) -> dict[str, str]:
         row.dataset.title: f"[{row.name}](../configs/{row.config.relative_to(CONFIG_ROOT)})",
         "Parameters, M": beside(f"{row.parameters / 1e6:.2f}", "Parameters", 1e6),
         "GMACs": beside(f"{row.gmacs:.4g}", "FLOPs", 1e9),
-        **{f"Published {m.name}": figure(row.published.get(m.name), "") for m in row.metrics},
+        **{f"Published {m.name}": format_cell(row.published.get(m.name), "") for m in row.metrics},
         "Source": str(sources.index(row.source) + 1) if row.source else "",
         "Weights": link and f"[public]({link})",
     }

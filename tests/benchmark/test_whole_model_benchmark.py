@@ -18,8 +18,8 @@ def test_random_detectors_find_the_same_hundred_boxes():
         for config in (cfg, with_stock_heads(cfg))
     )
     for step in ours, stock:
-        step.watch.start("input")
-    found, expected = ours.work()[0].pred_instances, stock.work()[0].pred_instances
+        step.timer.start("input")
+    found, expected = ours.run()[0].pred_instances, stock.run()[0].pred_instances
     assert len(found.masks) == len(expected.masks) == 100
     torch.testing.assert_close(found.bboxes, expected.bboxes)
 
@@ -29,8 +29,8 @@ def test_random_detectors_find_the_same_hundred_boxes():
 def test_a_step_is_split_into_its_parts(quick_config, task, stock):
     cfg = load_config(quick_config(task))
     step = ModelStep(with_stock_heads(cfg) if stock else cfg, (2, 64, 64), None, True, stock)
-    order, switch = [], step.watch.switch
-    step.watch.switch = lambda part: order.append(part) or switch(part)
+    order, switch = [], step.timer.switch
+    step.timer.switch = lambda part: order.append(part) or switch(part)
     step.time()
     assert step.parts()[0].keys() >= {"input", "backbone", "heads", "optimizer"}
     assert order[0] == order[-3] == "backbone"  # Forward first, and backward last.

@@ -124,8 +124,8 @@ def test_predictions_are_mmdets(models, rescale):
     assert_same_predictions(*models, rescale)
 
 
-def test_regions_in_small_groups_give_the_same(models, monkeypatch):
-    monkeypatch.setattr(head_layers, "_GROUP_ELEMENTS", 10_000)
+def test_rois_in_small_chunks_give_the_same(models, monkeypatch):
+    monkeypatch.setattr(head_layers, "_CHUNK_ELEMENTS", 10_000)
     assert_same_predictions(*models)
     assert_same_training(*models, batch())
 

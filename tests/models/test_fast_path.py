@@ -3,6 +3,7 @@ float64 result stays under twice plain PyTorch's own."""
 
 import copy
 import pickle
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -210,9 +211,15 @@ def test_swins_fast_path_matches_plain_pytorch(bf16, backward, monkeypatch):
     model, images = SwinTransformer(SWIN), torch.randn(2, 3, 61, 75)
     for parameter in model.parameters():
         parameter.data.add_(torch.randn_like(parameter), alpha=0.2)
+    products = Mock(wraps=matmul.linear)
+    monkeypatch.setattr(matmul, "linear", products)
     found = results(copy.deepcopy(model), images, bf16, backward)
-    monkeypatch.setattr("shiftvit_mm.ops.modes.is_capturing", lambda: True)
+    # Training under autocast leaves the products to torch.
+    assert products.called != (bf16 and backward)
+    products.reset_mock()
+    monkeypatch.setattr("shiftvit_mm.ops.modes.needs_plain_ops", lambda: True)
     exact = results(copy.deepcopy(model).double(), images, backward=backward)
     plain = results(model, images, bf16, backward)
+    assert not products.called
     for ours, theirs, truth in zip(found, plain, exact, strict=True):
         assert error(ours, truth) < 2 * error(theirs, truth)

@@ -1,11 +1,10 @@
 import pytest
 import timm
 import torch
+from hub import hub_tensors
 from mmdet.models.backbones import SwinTransformer as MmdetSwin
 from timm.models.swin_transformer import SwinTransformer as TimmSwin
 
-from shiftvit_mm.checkpoint.format import read_checkpoint
-from shiftvit_mm.errors import UserError
 from shiftvit_mm.models import SwinTransformer
 
 SMALL = dict(embed_dims=8, depths=(2, 2, 2, 2), num_heads=(1, 2, 2, 4))
@@ -18,13 +17,6 @@ def randomised(model):
         parameter.data.add_(torch.randn_like(parameter), alpha=0.1)
     model.eval()
     return model
-
-
-def hub_tensors(repo):
-    try:
-        return read_checkpoint(f"hf://{repo}").tensors
-    except UserError as error:
-        pytest.skip(f"offline: {error}")
 
 
 def assert_same(found, expected):

@@ -129,7 +129,7 @@ def test_a_block_is_reused_only_after_its_last_view_has_gone(monkeypatch):
 
 def test_idle_memory_is_bounded(monkeypatch):
     monkeypatch.setattr(memory, "_idle", {})
-    monkeypatch.setattr(memory, "_MOST_IDLE_BYTES", 2**24)
+    monkeypatch.setattr(memory, "_MAX_IDLE_BYTES", 2**24)
     [memory.empty((2**20,), torch.float32) for _ in range(8)]
     assert 2**23 < sum(block.size for block in memory._idle.values()) <= 2**24
 

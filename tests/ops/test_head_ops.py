@@ -14,8 +14,8 @@ from pycocotools import mask as coco_mask
 from shiftvit_mm.models.detection.mask_pasting import paste_bitmaps, paste_rles
 from shiftvit_mm.models.head_layers import Conv2d, to_nchw, to_nhwc
 from shiftvit_mm.ops import upsampled, winograd
-from shiftvit_mm.ops.mixing import bilinear_matrix, mix_axis
 from shiftvit_mm.ops.roi_align import roi_align
+from shiftvit_mm.ops.sparse_matmul import bilinear_matrix, sparse_matmul
 
 sides = st.integers(1, 20)
 seeds = st.integers(0, 999)
@@ -111,7 +111,9 @@ def test_pyramid_convolution_equals_upsampling_first(sizes, align_corners):
 
 def test_mixing_on_other_devices_has_the_same_shape():
     matrix, x = bilinear_matrix(3, 8, False), torch.randn(2, 3, 4, 5)
-    assert mix_axis(matrix, x.to("meta")).shape == mix_axis(matrix, x).shape == (2, 8, 4, 5)
+    assert (
+        sparse_matmul(matrix, x.to("meta")).shape == sparse_matmul(matrix, x).shape == (2, 8, 4, 5)
+    )
 
 
 @given(st.tuples(sides, sides), st.tuples(sides, sides), st.booleans(), st.sampled_from([1, 700]))

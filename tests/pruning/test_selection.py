@@ -8,14 +8,14 @@ from hypothesis import strategies as st
 from shiftvit_mm.errors import UserError
 from shiftvit_mm.models import ShiftViT, SwinTransformer, VisionTransformer
 from shiftvit_mm.models.removable_attention import attention_blocks
-from shiftvit_mm.pruning.analysis import StreamedSpectrum, profile_blocks
-from shiftvit_mm.pruning.entropy import StreamedEntropy
+from shiftvit_mm.pruning.analysis import RunningSpectrum, profile_blocks
+from shiftvit_mm.pruning.entropy import RunningEntropy
 from shiftvit_mm.pruning.selection import select_at_random, select_by_entropy
 
 IMAGES = torch.randn(7, 3, 24, 32, generator=torch.Generator().manual_seed(0))
 
 
-def stirred(model):
+def perturbed(model):
     torch.manual_seed(0)
     for parameter in model.parameters():
         parameter.data.add_(0.2 * torch.randn_like(parameter))
@@ -23,12 +23,12 @@ def stirred(model):
 
 
 def vit(**options):
-    return stirred(VisionTransformer(dict(embed_dims=16, depth=6, num_heads=2), 32, 8, **options))
+    return perturbed(VisionTransformer(dict(embed_dims=16, depth=6, num_heads=2), 32, 8, **options))
 
 
 def swin(**options):
     arch = dict(embed_dims=8, depths=(2, 4), num_heads=(1, 2))
-    return stirred(SwinTransformer(arch, window_size=4, out_indices=(0, 1), **options))
+    return perturbed(SwinTransformer(arch, window_size=4, out_indices=(0, 1), **options))
 
 
 def select(model, count, images=IMAGES):
@@ -57,7 +57,7 @@ def entropy_without(model, layers):
 def test_streamed_entropy_equals_the_direct_one(sizes, shape, offset):
     torch.manual_seed(sum(sizes))
     feature = torch.randn(sum(sizes), *shape, dtype=torch.float64) + offset
-    stream = StreamedEntropy()
+    stream = RunningEntropy()
     for batch in feature.split(sizes):
         stream.update(batch)
     assert stream.value == pytest.approx(direct_entropy(feature), abs=1e-7)
@@ -106,7 +106,7 @@ def test_impossible_selections_are_explained():
 @pytest.mark.parametrize("cycles", [0, 2, 6])
 def test_a_wave_shows_in_its_own_ring_only(cycles):
     wave = torch.cos(2 * torch.pi * cycles * torch.arange(14) / 14)
-    spectrum = StreamedSpectrum()
+    spectrum = RunningSpectrum()
     spectrum.update(wave[None, :, None, None].expand(2, 14, 14, 3))
     assert [ring for ring, value in enumerate(spectrum.value) if value > 1e-5] == [cycles]
 

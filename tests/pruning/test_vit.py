@@ -3,10 +3,10 @@ import warnings
 import pytest
 import timm
 import torch
+from hub import hub_tensors
 from hypothesis import given
 from hypothesis import strategies as st
 
-from shiftvit_mm.checkpoint.format import read_checkpoint
 from shiftvit_mm.errors import UserError
 from shiftvit_mm.models import SwinTransformer, VisionTransformer
 from shiftvit_mm.models.removable_attention import attention_blocks, without_diluted_attention
@@ -16,7 +16,7 @@ ARCH = dict(embed_dims=16, depth=4, num_heads=2)
 IMAGES = torch.randn(2, 3, 32, 32, generator=torch.Generator().manual_seed(0))
 
 
-def stirred(model):
+def perturbed(model):
     """Default weights are so small that a wrong layer would hardly show."""
     torch.manual_seed(0)
     for parameter in model.parameters():
@@ -36,7 +36,7 @@ def swin(**options):
 
 def timm_vit(**options):
     sizes = dict(img_size=32, patch_size=8, embed_dim=16, depth=4, num_heads=2)
-    return stirred(timm.models.VisionTransformer(**sizes, **options))
+    return perturbed(timm.models.VisionTransformer(**sizes, **options))
 
 
 both = pytest.mark.parametrize("build", [vit, swin])
@@ -64,14 +64,11 @@ def test_parameter_counts_are_the_published_ones(arch, removed, parameters):
 
 
 def test_public_weights_match_timm():
-    source = "hf://timm/deit_tiny_patch16_224.fb_in1k"
-    try:
-        tensors = read_checkpoint(source).tensors
-    except UserError as error:
-        pytest.skip(str(error))
+    repo = "timm/deit_tiny_patch16_224.fb_in1k"
+    tensors = hub_tensors(repo)
     peer = timm.create_model("deit_tiny_patch16_224").eval()
     peer.load_state_dict(tensors)
-    ours = VisionTransformer(init_cfg=dict(type="Pretrained", checkpoint=source)).eval()
+    ours = VisionTransformer(init_cfg=dict(type="Pretrained", checkpoint=f"hf://{repo}")).eval()
     ours.init_weights()
     images = torch.nn.functional.interpolate(IMAGES[:1], size=224)
     with torch.no_grad():
@@ -104,7 +101,7 @@ def test_maps_match_timm_at_any_size(height, width):
 
 
 def test_positions_resized_on_loading_equal_those_resized_on_the_way():
-    small, large = stirred(vit()), vit(img_size=48)
+    small, large = perturbed(vit()), vit(img_size=48)
     large.load_state_dict(small.state_dict())
     images = torch.randn(1, 3, 48, 48)
     assert large.pos_embed.shape[1] == 37
@@ -115,7 +112,7 @@ def test_loads_the_layout_of_mmpretrain():
     from mmpretrain.models import VisionTransformer as Peer
 
     arch = dict(embed_dims=16, num_layers=4, num_heads=2, feedforward_channels=64)
-    peer, ours = stirred(Peer(arch, img_size=32, patch_size=8)), vit()
+    peer, ours = perturbed(Peer(arch, img_size=32, patch_size=8)), vit()
     ours.load_state_dict({f"backbone.{name}": t for name, t in peer.state_dict().items()})
     torch.testing.assert_close(ours(IMAGES), peer(IMAGES), atol=1e-4, rtol=0)
 
@@ -124,7 +121,7 @@ def test_loads_the_layout_of_mmseg():
     from mmseg.models import VisionTransformer as Peer
 
     sizes = dict(img_size=32, patch_size=8, embed_dims=16, num_layers=4, num_heads=2)
-    peer = stirred(
+    peer = perturbed(
         Peer(**sizes, patch_bias=True, final_norm=True, norm_cfg=dict(type="LN", eps=1e-6))
     )
     ours = vit(out_type="featmap")
@@ -153,7 +150,7 @@ def test_slim_weights_refuse_a_model_with_other_layers(build, other):
 @both
 @pytest.mark.parametrize("shortcut", [1.0, 2.0])
 def test_slim_and_diluted_models_agree_at_zero_and_load_each_other(build, shortcut):
-    diluted = stirred(build(diluted_attention=(0, 3)))
+    diluted = perturbed(build(diluted_attention=(0, 3)))
     for name, scale in diluted.named_buffers():
         if name.endswith("shortcut_scale"):
             scale.fill_(shortcut)

@@ -10,8 +10,10 @@ import pytest
 
 from shiftvit_mm.cli import main
 from shiftvit_mm.errors import UserError
-from shiftvit_mm.reproduce import Request, launch, reproduce
+from shiftvit_mm.reproduce import launch
 from shiftvit_mm.reproduce.datasets import DATASETS
+from shiftvit_mm.reproduce.request import Request
+from shiftvit_mm.reproduce.run import reproduce
 
 
 @pytest.fixture

@@ -5,6 +5,7 @@ import math
 
 import pytest
 import torch
+from bundled_configs import bundled_config
 from mmengine.optim import OptimWrapper, build_optim_wrapper
 from mmengine.registry import PARAM_SCHEDULERS
 
@@ -15,7 +16,6 @@ from shiftvit_mm.models.shiftvit import PRESETS
 from shiftvit_mm.reproduce.small import small_config
 from shiftvit_mm.reproduce.zoo import TABLES, read_rows
 from shiftvit_mm.utils.config import entries_in, type_of
-from shiftvit_mm.utils.config_files import load_config
 
 IMAGES = dict(imagenet=1281167, coco=117266, ade20k=20210)
 # The first config of each recipe is checked in full, and every other against it.
@@ -35,7 +35,7 @@ PAPERS_ROWS = [
 
 @functools.cache
 def config(name):
-    return load_config(read_rows()[name].config)
+    return bundled_config(read_rows()[name].config)
 
 
 def plan_of(name, processes=8):

@@ -14,12 +14,13 @@ from hypothesis import strategies as st
 
 from shiftvit_mm.cli import build_parser, main
 from shiftvit_mm.errors import UserError
-from shiftvit_mm.reproduce import Request, describe_plan
 from shiftvit_mm.reproduce.datasets import COCO
-from shiftvit_mm.reproduce.jobs import Job, plan_work, scores_file
+from shiftvit_mm.reproduce.jobs import Job, plan_jobs, scores_file
 from shiftvit_mm.reproduce.launch import command_line, write_slurm_scripts
-from shiftvit_mm.reproduce.record import carry_on, describe
+from shiftvit_mm.reproduce.record import make_record, resume_record
 from shiftvit_mm.reproduce.report_files import write_report
+from shiftvit_mm.reproduce.request import Request
+from shiftvit_mm.reproduce.run import describe_plan
 from shiftvit_mm.reproduce.zoo import read_rows
 from shiftvit_mm.utils.files import write_json
 
@@ -33,7 +34,9 @@ def empty_folder(tmp_path, monkeypatch):
 
 
 def steps(request):
-    return [(work.job.row.name, step) for work in plan_work(request) for step in work.steps]
+    return [
+        (planned.job.row.name, step) for planned in plan_jobs(request) for step in planned.steps
+    ]
 
 
 def finish(job, record):
@@ -99,7 +102,7 @@ def _cascade_config():
 def test_slurm_jobs_wait_for_their_pretraining(tmp_path):
     odd = tmp_path / "my $(data) 'set'"
     request = Request("coco", ["mask_rcnn_shift_b_coco"], {"coco": odd}, processes=8)
-    submit = write_slurm_scripts(request, plan_work(request))
+    submit = write_slurm_scripts(request, plan_jobs(request))
     sbatch = tmp_path / "sbatch"
     sbatch.write_text('#!/bin/sh\necho "$@" >> submitted\necho "41;cluster"\n')
     sbatch.chmod(0o755)
@@ -118,7 +121,7 @@ def test_slurm_jobs_wait_for_their_pretraining(tmp_path):
 def test_a_whole_run_is_a_reproduction_and_the_other_rows_say_not_run():
     request = Request("coco", processes=8)
     job = Job(read_rows()[CASCADE], request)
-    finish(job, describe(job, WHOLE_COCO, None))
+    finish(job, make_record(job, WHOLE_COCO, None))
     line = reported(request, CASCADE)
     shown = [line[column] for column in ("Published", "Measured", "Difference", "Trial", "Status")]
     assert shown == ["50.4", "50.00", "-0.40", "", "reproduction"]
@@ -138,7 +141,7 @@ def test_a_whole_run_is_a_reproduction_and_the_other_rows_say_not_run():
 )
 def test_other_data_or_a_shorter_schedule_is_never_a_reproduction(iters, data, reason):
     job = Job(read_rows()[CASCADE], Request("coco", iters=iters, processes=8))
-    finish(job, describe(job, WHOLE_COCO | data, None))
+    finish(job, make_record(job, WHOLE_COCO | data, None))
     line = reported(Request("coco"), CASCADE)
     shown = [line[column] for column in ("Measured", "Difference", "Trial", "Status")]
     assert shown == ["not run", "", "50.00", f"trial: {reason}"]
@@ -150,21 +153,21 @@ def test_other_data_or_a_shorter_schedule_is_never_a_reproduction(iters, data, r
 )
 def test_a_trial_is_never_continued_as_the_real_run(iters, images, setting):
     trial, real = (Job(read_rows()[CASCADE], Request("coco", iters=n)) for n in (iters, None))
-    finish(trial, describe(trial, WHOLE_COCO | dict(images=images), None))
+    finish(trial, make_record(trial, WHOLE_COCO | dict(images=images), None))
     with pytest.raises(UserError, match=f"holds a run with another {setting}"):
-        carry_on(real, describe(real, WHOLE_COCO, None), will_train=True)
+        resume_record(real, make_record(real, WHOLE_COCO, None), will_train=True)
 
 
 def test_a_row_that_starts_from_a_trial_is_one():
     job = Job(read_rows()[CASCADE], Request("coco", processes=8))
-    before = describe(job, WHOLE_COCO | dict(layout=""), None)
-    assert describe(job, WHOLE_COCO, before).trial == ["starts from a trial"]
+    before = make_record(job, WHOLE_COCO | dict(layout=""), None)
+    assert make_record(job, WHOLE_COCO, before).trial == ["starts from a trial"]
 
 
 def test_accumulation_is_reported_even_after_resuming_on_more_gpus():
     few, many = (Job(read_rows()[CASCADE], Request("coco", processes=n)) for n in (2, 8))
-    finish(few, describe(few, WHOLE_COCO, None))
-    finish(many, carry_on(many, describe(many, WHOLE_COCO, None), will_train=True))
+    finish(few, make_record(few, WHOLE_COCO, None))
+    finish(many, resume_record(many, make_record(many, WHOLE_COCO, None), will_train=True))
     assert reported(many.request, CASCADE)["Status"] == "reproduction: SyncBN saw 4 images, not 16"
 
 

@@ -9,8 +9,9 @@ from shiftvit_mm.benchmark.stock import with_stock_heads
 from shiftvit_mm.checkpoint.format import read_checkpoint
 from shiftvit_mm.checkpoint.loading import load_weights
 from shiftvit_mm.models.build import build_model
-from shiftvit_mm.reproduce import Request, reproduce
-from shiftvit_mm.reproduce.results import read_lines
+from shiftvit_mm.reproduce.request import Request
+from shiftvit_mm.reproduce.results import read_results
+from shiftvit_mm.reproduce.run import reproduce
 from shiftvit_mm.reproduce.small import small_config
 from shiftvit_mm.reproduce.zoo import read_rows
 from shiftvit_mm.utils.config import set_class_count
@@ -74,7 +75,7 @@ def test_a_given_checkpoint_is_only_scored(tmp_path, shapes):
     )
     assert not reproduce(request).failures
     assert list(request.root.rglob("*.pth")) == []
-    scored = [line for line in read_lines(request) if line.trial is not None]
+    scored = [line for line in read_results(request) if line.trial is not None]
     assert [(line.row.name, line.metric) for line in scored] == [
         (name, "mIoU"),
         (name, "mIoU(ms+flip)"),

@@ -78,15 +78,17 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> int:
     import torch
 
-    from ... import reproduce as api
+    from ...reproduce import run as api
+    from ...reproduce.request import Request
+    from ...reproduce.zoo import find_table
 
     data = {name: Path(folder) for name, folder in args.data_for}
     if args.data:
-        name = api.find_table(args.table).dataset.name
+        name = find_table(args.table).dataset.name
         if data.setdefault(name, args.data) != args.data:
             raise UserError(f"--data and --data-for both give {name}. Keep one of them.")
     gpus = 1 if args.quick else 8 if args.slurm else max(torch.cuda.device_count(), 1)
-    request = api.Request(
+    request = Request(
         args.table,
         patterns=args.rows,
         data=data,

@@ -7,7 +7,7 @@ from mmdet import models as stock
 from torch import Tensor, nn
 
 from ...registry import MODELS
-from ..head_layers import CONV_CFG, region_groups
+from ..head_layers import CONV_CFG, chunk_rois
 from ..layers import Linear
 
 
@@ -27,9 +27,9 @@ class ConvFCBBoxHead(stock.ConvFCBBoxHead):
         return convs, nn.ModuleList(Linear(fc.in_features, fc.out_features) for fc in fcs), width
 
     def forward(self, x: Tensor) -> tuple[Tensor | None, ...]:
-        # In training, batch norm must see all regions at once.
-        groups = (x,) if self.training else region_groups(x, self.in_channels * self.roi_feat_area)
-        outputs = zip(*map(super().forward, groups), strict=True)
+        # In training, batch norm must see all RoIs at once.
+        chunks = (x,) if self.training else chunk_rois(x, self.in_channels * self.roi_feat_area)
+        outputs = zip(*map(super().forward, chunks), strict=True)
         return tuple(None if parts[0] is None else torch.cat(parts) for parts in outputs)
 
 

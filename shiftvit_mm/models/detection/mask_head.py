@@ -14,7 +14,7 @@ from torch import Tensor
 
 from ...ops.linear import linear
 from ...registry import MODELS
-from ..head_layers import CONV_CFG, region_groups, to_nhwc
+from ..head_layers import CONV_CFG, chunk_rois, to_nhwc
 
 
 @MODELS.register_module()
@@ -28,7 +28,7 @@ class FCNMaskHead(stock.FCNMaskHead):
     def __init__(self, *args: Any, conv_cfg: dict | None = None, **kwargs: Any) -> None:
         super().__init__(*args, conv_cfg=conv_cfg or CONV_CFG, **kwargs)
 
-    def labelled_logits(self, x: Tensor, labels: Tensor) -> Tensor:
+    def forward_for_labels(self, x: Tensor, labels: Tensor) -> Tensor:
         """Each box's channel of `forward(x)`, as (R, H, W) in float32."""
         channels = torch.zeros_like(labels) if self.class_agnostic else labels
         if self.upsample_method != "deconv" or self.predictor_cfg["type"] != "Conv":
@@ -40,11 +40,11 @@ class FCNMaskHead(stock.FCNMaskHead):
         weight = self.upsample.weight.permute(2, 3, 1, 0).flatten(0, 2)
         bias = self.upsample.bias.repeat(block**2)
         count, _, height, width = x.shape
-        groups = region_groups(to_nhwc(x).flatten(1, 2), height * width * len(weight))
+        chunks = chunk_rois(to_nhwc(x).flatten(1, 2), height * width * len(weight))
         kernels = self.conv_logits.weight.flatten(1).index_select(0, channels)[:, None]
         products = []
-        for group, kernel in zip(groups, kernels.split(list(map(len, groups))), strict=True):
-            hidden = linear(group, weight, bias).relu().unflatten(2, (block**2, -1))
+        for chunk, kernel in zip(chunks, kernels.split(list(map(len, chunks))), strict=True):
+            hidden = linear(chunk, weight, bias).relu().unflatten(2, (block**2, -1))
             products.append(kernel @ hidden.flatten(1, 2).mT)
         biases = self.conv_logits.bias.index_select(0, channels)
         logits = torch.cat(products).float() + biases[:, None, None]
@@ -57,18 +57,18 @@ class FCNMaskHead(stock.FCNMaskHead):
         batch_gt_instances: list[InstanceData],
         rcnn_train_cfg: ConfigDict,
     ) -> Tensor:
-        if not all(isinstance(truth.masks, BitmapMasks) for truth in batch_gt_instances):
+        if not all(isinstance(gt.masks, BitmapMasks) for gt in batch_gt_instances):
             return super().get_targets(sampling_results, batch_gt_instances, rcnn_train_cfg)
         targets = torch.cat(
             [
-                _crops(truth.masks, sampled, rcnn_train_cfg.mask_size)
-                for sampled, truth in zip(sampling_results, batch_gt_instances, strict=True)
+                _crop_masks(gt.masks, sampled, rcnn_train_cfg.mask_size)
+                for sampled, gt in zip(sampling_results, batch_gt_instances, strict=True)
             ]
         )
         return targets if rcnn_train_cfg.get("soft_mask_target") else (targets >= 0.5).float()
 
 
-def _crops(masks: BitmapMasks, sampled: SamplingResult, size: int | tuple[int, int]) -> Tensor:
+def _crop_masks(masks: BitmapMasks, sampled: SamplingResult, size: int | tuple[int, int]) -> Tensor:
     """Pool each box from its object's bitmap. mmdet copies the whole bitmap for every box."""
     boxes = sampled.pos_priors.float()
     if not len(boxes):  # mmcv's GPU kernel cannot launch on nothing.

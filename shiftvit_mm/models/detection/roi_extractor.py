@@ -20,7 +20,7 @@ class SingleRoIExtractor(stock.SingleRoIExtractor):
     def forward(
         self, feats: Sequence[Tensor], rois: Tensor, roi_scale_factor: float | None = None
     ) -> Tensor:
-        if not self._pools_by_rows(rois) or roi_scale_factor is not None:
+        if not self._has_fast_path(rois) or roi_scale_factor is not None:
             # mmcv's compiled kernel ignores strides.
             return super().forward([x.contiguous() for x in feats], rois, roi_scale_factor)
         # A diverged model's boxes must reach the loss, which reports it.
@@ -32,7 +32,7 @@ class SingleRoIExtractor(stock.SingleRoIExtractor):
         ]
         return to_nchw(torch.cat(pooled).index_select(0, levels.argsort(stable=True).argsort()))
 
-    def _pools_by_rows(self, rois: Tensor) -> bool:
+    def _has_fast_path(self, rois: Tensor) -> bool:
         layer = self.roi_layers[0]
         return (
             rois.device.type == "cpu"

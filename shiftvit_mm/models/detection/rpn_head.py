@@ -31,10 +31,10 @@ class RPNHead(stock.RPNHead):
     def forward_single(self, x: Tensor) -> tuple[Tensor, Tensor]:
         if is_capturing() or self.num_convs > 1:
             return super().forward_single(x)
-        scores, deltas = self._score_and_regress(to_nhwc(self.rpn_conv(x)))
+        scores, deltas = self._cls_and_reg(to_nhwc(self.rpn_conv(x)))
         return to_nchw(scores), to_nchw(deltas)
 
-    def _score_and_regress(self, hidden: Tensor) -> tuple[Tensor, ...]:
+    def _cls_and_reg(self, hidden: Tensor) -> tuple[Tensor, ...]:
         layers = self.rpn_cls, self.rpn_reg
         weight = torch.cat([layer.weight.flatten(1) for layer in layers])
         bias = torch.cat([layer.bias for layer in layers])
@@ -59,9 +59,9 @@ class RPNHead(stock.RPNHead):
         # Without a sampler every anchor counts, and a deeper head reads more than 3x3 pixels.
         if self.num_convs > 1 or type(self.sampler) is not RandomSampler:
             return super().loss(x, batch_data_samples)
-        truths, ignored, metas = unpack_gt_instances(batch_data_samples)
+        gt_instances, ignored, metas = unpack_gt_instances(batch_data_samples)
         anchors, valid = self.get_anchors([level.shape[2:] for level in x], metas, x[0].device)
-        *targets, count = self.get_targets(anchors, valid, truths, metas, ignored)
+        *targets, count = self.get_targets(anchors, valid, gt_instances, metas, ignored)
         losses = [
             self._level_loss(count, *level) for level in zip(x, anchors[0], *targets, strict=True)
         ]
@@ -85,7 +85,7 @@ class RPNHead(stock.RPNHead):
         own = torch.arange(len(anchor), device=x.device), anchor % self.num_base_priors
         scores, deltas = (
             out.unflatten(1, (self.num_base_priors, -1))[own][..., None, None]
-            for out in self._score_and_regress(hidden)
+            for out in self._cls_and_reg(hidden)
         )
         if not len(anchor):
             return scores.sum(), deltas.sum()
@@ -107,13 +107,13 @@ class RPNHead(stock.RPNHead):
             # One pass per level: the CPU's suppression is quadratic in the boxes.
             cfg = ConfigDict(cfg, nms=dict(cfg.nms, split_thr=0))
         levels = zip(cls_score_list, bbox_pred_list, mlvl_priors, strict=True)
-        best = [self._best(*level, cfg.get("nms_pre", -1)) for level in levels]
+        best = [self._topk(*level, cfg.get("nms_pre", -1)) for level in levels]
         scores, deltas, anchors = zip(*best, strict=True)
         return super()._predict_by_feat_single(
             scores, deltas, score_factor_list, anchors, img_meta, cfg, **kwargs
         )
 
-    def _best(
+    def _topk(
         self, scores: Tensor, deltas: Tensor, anchors: Tensor, count: int
     ) -> tuple[Tensor, Tensor, Tensor]:
         """The `count` best anchors as a map one pixel wide, which spares mmdet a full sort."""

@@ -30,10 +30,15 @@ class _Head(BaseDecodeHead):
         if not self._has_plain_loss():
             return super().loss_by_feat(seg_logits, batch_data_samples)
         labels = self._stack_batch_gt(batch_data_samples)[:, 0]
-        counted = labels != self.ignore_index
-        self._check(labels * counted)
-        total, hits = upsampled_cross_entropy(seg_logits, labels, counted, self.align_corners)
-        loss, count = self.loss_decode, counted.sum()
+        valid = labels != self.ignore_index
+        # On a GPU this would stall the step; there the kernel's own bounds check stops the run.
+        if labels.is_cpu and (top := int((labels * valid).max())) >= self.out_channels:
+            raise UserError(
+                f"A mask holds the label {top}, but the head has {self.out_channels} classes. "
+                f"Raise num_classes, or mark such pixels with {self.ignore_index}."
+            )
+        total, hits = upsampled_cross_entropy(seg_logits, labels, valid, self.align_corners)
+        loss, count = self.loss_decode, valid.sum()
         pixels = count if loss.avg_non_ignore else labels.numel()
         return {
             loss.loss_name: loss.loss_weight * total / (pixels + _EPS),
@@ -49,14 +54,6 @@ class _Head(BaseDecodeHead):
             and loss.class_weight is None
             and loss.reduction == "mean"
         )
-
-    def _check(self, labels: Tensor) -> None:
-        # On a GPU this would stall the step; there the kernel's own bounds check stops the run.
-        if labels.device.type == "cpu" and (top := int(labels.max())) >= self.out_channels:
-            raise UserError(
-                f"A mask holds the label {top}, but the head has {self.out_channels} classes. "
-                f"Raise num_classes, or mark such pixels with {self.ignore_index}."
-            )
 
 
 @MODELS.register_module()

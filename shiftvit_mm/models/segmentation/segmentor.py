@@ -1,4 +1,4 @@
-"""A segmentor that can label a photo without holding its logits at the photo's size."""
+"""A segmentor that can label an image without holding its logits at the image's size."""
 
 import torch
 from mmengine.config import ConfigDict
@@ -7,7 +7,7 @@ from mmseg.models import segmentors as stock
 from mmseg.structures import SegDataSample
 from torch import Tensor, nn
 
-from ...ops.mixing import bilinear_matrix
+from ...ops.sparse_matmul import bilinear_matrix
 from ...ops.upsampled import resampled_argmax
 from ...registry import MODELS
 from ..head_layers import to_nhwc
@@ -15,9 +15,11 @@ from .heads import FCNHead, UPerHead
 
 
 def use_labels_only(model: nn.Module) -> None:
-    """Make our segmentor leave out `seg_logits`.
+    """Make a segmentor predict `pred_sem_seg` without `seg_logits`.
 
-    Any other model is left as it is, and so is one wrapped for test-time augmentation.
+    Args:
+        model: Our `EncoderDecoder`. Any other model is left as it is, and so is one wrapped for
+            test-time augmentation.
     """
     if isinstance(model, EncoderDecoder):
         model.test_cfg = ConfigDict(model.test_cfg, labels_only=True)
@@ -40,7 +42,7 @@ class EncoderDecoder(stock.EncoderDecoder):
         for image_logits, sample in zip(logits, data_samples, strict=True):
             with torch.autocast("cpu", enabled=False):
                 down, across = (
-                    self._to_photo(axis, image_logits.shape[axis], padded[axis], sample.metainfo)
+                    self._resampler(axis, image_logits.shape[axis], padded[axis], sample.metainfo)
                     for axis in (0, 1)
                 )
             sample.pred_sem_seg = PixelData(data=resampled_argmax(image_logits, down, across)[None])
@@ -54,7 +56,7 @@ class EncoderDecoder(stock.EncoderDecoder):
             and isinstance(self.decode_head, UPerHead | FCNHead)
         )
 
-    def _to_photo(self, axis: int, source: int, padded: int, meta: dict) -> Tensor:
+    def _resampler(self, axis: int, source: int, padded: int, meta: dict) -> Tensor:
         """mmseg's steps along one axis, as one matrix: upsample, unpad, flip back and resize."""
         left, right, top, bottom = meta.get("img_padding_size", meta.get("padding_size", [0] * 4))
         before, after, flip = [(top, bottom, "vertical"), (left, right, "horizontal")][axis]

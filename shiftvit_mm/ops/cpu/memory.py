@@ -13,7 +13,7 @@ from torch import Tensor
 TILE_BYTES = 2**23
 _HUGE_PAGES_FROM = 2**22
 _CACHE_LINE = 64
-_MOST_IDLE_BYTES = 2**30
+_MAX_IDLE_BYTES = 2**30
 
 # Large blocks that no tensor uses any more, oldest first. Any thread may release one at any time,
 # so this is changed only by single, atomic dict operations.
@@ -55,7 +55,7 @@ def _release(block: np.ndarray) -> None:
     kept = 0
     for key, idle in reversed(_idle.copy().items()):
         kept += idle.size
-        if kept > _MOST_IDLE_BYTES:
+        if kept > _MAX_IDLE_BYTES:
             _idle.pop(key, None)
 
 

@@ -12,7 +12,7 @@ from . import memory
 
 # torch's channels-last kernel subtracts raw moments. Past this mean, in standard deviations, the
 # difference has lost digits.
-_LARGEST_SAFE_MEAN = 0.5
+_MAX_SAFE_MEAN = 0.5
 
 
 class Tile(NamedTuple):
@@ -25,7 +25,7 @@ class Tile(NamedTuple):
     inverse_std: Tensor
 
 
-def widen(tensor: Tensor) -> Tensor:
+def upcast(tensor: Tensor) -> Tensor:
     return (tensor.float() if tensor.dtype.itemsize < 4 else tensor).contiguous()
 
 
@@ -33,7 +33,7 @@ def normed_tiles(x: Tensor, weight: Tensor, bias: Tensor, eps: float, width: int
     """Yield tiles small enough for `width` values a pixel. The caller may overwrite past ones."""
     count, height, columns, channels = x.shape
     area = height * columns
-    weight, bias = widen(weight), widen(bias)
+    weight, bias = upcast(weight), upcast(bias)
     pixel_bytes = width * x.dtype.itemsize
     if area * pixel_bytes <= memory.TILE_BYTES:
         for images in memory.spans(count, area * pixel_bytes):
@@ -71,7 +71,7 @@ def _norm_whole_images(
 
 
 def _is_off_centre(mean: Tensor, inverse_std: Tensor) -> bool:
-    return torch.linalg.vector_norm(mean * inverse_std, math.inf).item() > _LARGEST_SAFE_MEAN
+    return torch.linalg.vector_norm(mean * inverse_std, math.inf).item() > _MAX_SAFE_MEAN
 
 
 def _as_nchw(x: Tensor) -> Tensor:
@@ -82,10 +82,10 @@ def _as_nchw(x: Tensor) -> Tensor:
 def _moments(image: Tensor) -> tuple[Tensor, Tensor]:
     """Mean and variance, from short sums that keep their digits at any size."""
     rows = image.flatten(1)
-    mean = widen(rows.sum(1)).sum() / rows.numel()
-    variance = widen(torch.linalg.vector_norm(rows, dim=1)).square().sum() / rows.numel() - mean**2
-    if mean**2 > variance * _LARGEST_SAFE_MEAN**2:
-        variance, mean = torch.var_mean(widen(rows), correction=0)
+    mean = upcast(rows.sum(1)).sum() / rows.numel()
+    variance = upcast(torch.linalg.vector_norm(rows, dim=1)).square().sum() / rows.numel() - mean**2
+    if mean**2 > variance * _MAX_SAFE_MEAN**2:
+        variance, mean = torch.var_mean(upcast(rows), correction=0)
     return mean, variance
 
 
@@ -95,13 +95,13 @@ def norm_backward(
     """The gradients of the input, the weight and the bias."""
     count, height, columns, channels = x.shape
     if _is_off_centre(mean, inverse_std):
-        grad, x, mean = widen(grad), x - mean.view(-1, 1, 1, 1), torch.zeros_like(mean)
+        grad, x, mean = upcast(grad), x - mean.view(-1, 1, 1, 1), torch.zeros_like(mean)
     grad_x, grad_weight, grad_bias = torch.ops.aten.native_group_norm_backward.default(
         _as_nchw(grad),
         _as_nchw(x),
         mean,
         inverse_std,
-        widen(weight),
+        upcast(weight),
         count,
         channels,
         height * columns,

@@ -129,7 +129,7 @@ def _branch_backward(
             for total, part in zip(totals, parts, strict=True):
                 total.add_(part)
         else:
-            totals = [norm.widen(part) for part in parts]
+            totals = [norm.upcast(part) for part in parts]
     if not totals:
         return [torch.zeros_like(parameter) for parameter in block]
     grad_x, *norm_grads = norm.norm_backward(

@@ -8,56 +8,56 @@ import torch
 from torch import Tensor
 from torchvision.ops import roi_align
 
-_LARGEST_LOG_GROWTH = math.log(1000 / 16)
+_MAX_LOG_RATIO = math.log(1000 / 16)
 
 
-def anchors(generator: Any, level: int, height: int, width: int) -> Tensor:
+def grid_anchors(generator: Any, level: int, height: int, width: int) -> Tensor:
     stride_x, stride_y = generator.strides[level]
     x = torch.arange(width)[None, :, None, None] * torch.tensor([stride_x, 0] * 2)
     y = torch.arange(height)[:, None, None, None] * torch.tensor([0, stride_y] * 2)
     return ((x + y).float() + generator.base_anchors[level]).reshape(-1, 4)
 
 
-def decode(coder: Any, priors: Tensor, deltas: Tensor, limits: Tensor) -> Tensor:
+def delta2bbox(coder: Any, priors: Tensor, deltas: Tensor, limits: Tensor) -> Tensor:
     """Move boxes by their deltas, and clip them to `limits`: width, height, width, height."""
     deltas = deltas * torch.tensor(coder.stds) + torch.tensor(coder.means)
     sizes = priors[..., 2:] - priors[..., :2]
     centres = (priors[..., :2] + priors[..., 2:]) * 0.5 + sizes * deltas[..., :2]
-    halves = sizes * deltas[..., 2:].clamp(-_LARGEST_LOG_GROWTH, _LARGEST_LOG_GROWTH).exp() * 0.5
+    halves = sizes * deltas[..., 2:].clamp(-_MAX_LOG_RATIO, _MAX_LOG_RATIO).exp() * 0.5
     boxes = torch.cat([centres - halves, centres + halves], dim=-1)
     return torch.minimum(boxes.clamp(min=0), limits)
 
 
-def suppress(
-    boxes: Tensor, scores: Tensor, groups: Tensor, floor: Tensor, iou: float, most: int
+def batched_nms(
+    boxes: Tensor, scores: Tensor, groups: Tensor, min_score: Tensor, iou: float, max_boxes: int
 ) -> Tensor:
-    """Return the indices, best first, of boxes scored above `floor` that survive in their group."""
+    """The indices, best first, of the boxes above `min_score` that survive NMS in their group."""
     apart = boxes + groups[:, None] * (boxes.max() + 1)
-    return _nms(apart, scores, floor, iou, most)
+    return _nms(apart, scores, min_score, iou, max_boxes)
 
 
 @torch.library.custom_op("shiftvit_mm::nms", mutates_args=())
-def _nms(boxes: Tensor, scores: Tensor, floor: Tensor, iou: float, most: int) -> Tensor:
+def _nms(boxes: Tensor, scores: Tensor, min_score: Tensor, iou: float, max_boxes: int) -> Tensor:
     """Unlike torchvision's, this one tells ONNX Runtime when it may stop."""
     raise NotImplementedError("This operator exists only to be translated to ONNX.")
 
 
 @_nms.register_fake
-def _(boxes: Tensor, scores: Tensor, floor: Tensor, iou: float, most: int) -> Tensor:
+def _(boxes: Tensor, scores: Tensor, min_score: Tensor, iou: float, max_boxes: int) -> Tensor:
     return boxes.new_empty(torch.library.get_ctx().new_dynamic_size(), dtype=torch.int64)
 
 
-def nms_in_onnx(boxes: Any, scores: Any, floor: Any, iou: float, most: int) -> Any:
+def nms_in_onnx(boxes: Any, scores: Any, min_score: Any, iou: float, max_boxes: int) -> Any:
     import onnxscript
 
     op: Any = onnxscript.opset18  # It takes plain numbers too, which its annotations deny.
     selected = op.NonMaxSuppression(
-        op.Unsqueeze(boxes, [0]), op.Unsqueeze(scores, [0, 1]), [most], [iou], floor
+        op.Unsqueeze(boxes, [0]), op.Unsqueeze(scores, [0, 1]), [max_boxes], [iou], min_score
     )
     return op.Gather(selected, 2, axis=1)
 
 
-def pool(extractor: Any, maps: Sequence[Tensor], boxes: Tensor) -> Tensor:
+def extract_roi_feats(extractor: Any, maps: Sequence[Tensor], boxes: Tensor) -> Tensor:
     """RoIAlign each box on the pyramid level that suits its size."""
     sides = (boxes[:, 2:] - boxes[:, :2]).unbind(1)
     octaves = torch.log2((sides[0] * sides[1]).sqrt() / extractor.finest_scale + 1e-6)

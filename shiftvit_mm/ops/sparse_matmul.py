@@ -8,10 +8,10 @@ import torch.nn.functional as F
 from torch import Tensor
 
 
-def mix_axis(matrix: Tensor, x: Tensor) -> Tensor:
+def sparse_matmul(matrix: Tensor, x: Tensor) -> Tensor:
     """Apply an (M, N) matrix, mostly zeros, to `x` of shape (A, N, B, C), giving (A, M, B, C)."""
     if x.device.type == "cpu":
-        return _SparseMix.apply(matrix, x)
+        return _SparseMatmul.apply(matrix, x)
     return (matrix.to(x) @ x.flatten(2)).unflatten(2, x.shape[2:])
 
 
@@ -21,7 +21,7 @@ def bilinear_matrix(source: int, target: int, align_corners: bool) -> Tensor:
     return F.interpolate(identity, target, mode="linear", align_corners=align_corners)[0].T
 
 
-class _SparseMix(torch.autograd.Function):
+class _SparseMatmul(torch.autograd.Function):
     """An embedding bag is torch's fastest weighted sum of rows on the CPU."""
 
     @staticmethod
@@ -37,7 +37,7 @@ class _SparseMix(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[None, Tensor]:
-        return None, mix_axis(_transposed(ctx.matrix), grad)
+        return None, sparse_matmul(_transposed(ctx.matrix), grad)
 
 
 @lru_cache(maxsize=16)
