@@ -146,7 +146,7 @@ class Run:
             task_of(cfg).data,
             folder,
             training=training,
-            checkpoint=Checkpoint({}, dict(dataset_meta=dataset_meta)),
+            checkpoint=Checkpoint({}, dict(dataset_meta=dataset_meta)) if dataset_meta else None,
             needs_images=needs_images,
         )
 

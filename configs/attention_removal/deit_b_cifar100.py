@@ -1,6 +1,7 @@
 # CIFAR-100 as class folders, enlarged to 224. The schedule is ours: the paper's is not known.
 _base_ = "deit_b_imagenet.py"
 
+whole_image = False  # The recipe crops, as on ImageNet.
 model = dict(head=dict(num_classes=100))
 data_preprocessor = dict(num_classes=100)
 

@@ -47,7 +47,7 @@ def export(
     _check_target(path, Path(checkpoint).expanduser(), backbone)
     predictor = load(checkpoint, "cpu", config=config)
     if path.suffix == ".safetensors":
-        meta = checkpoint_meta(predictor.task, predictor.recipe, predictor.classes.to_meta())
+        meta = checkpoint_meta(predictor.task, predictor.recipe, predictor.dataset_meta)
         write_safetensors(path, predictor.model.state_dict(), meta)
         return Exported(path)
 

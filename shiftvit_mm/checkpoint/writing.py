@@ -16,7 +16,7 @@ from ..utils.files import write_atomically
 from ..version import __version__
 from .format import FORMAT_VERSION, SAFETENSORS_META_KEY
 
-_DATASET_KEYS = ("classes", "palette", "category_ids", "held_out")
+_DATASET_KEYS = ("classes", "palette", "category_ids", "held_out", "choices")
 
 
 def to_builtins(value: Any) -> Any:

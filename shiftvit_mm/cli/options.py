@@ -45,6 +45,16 @@ def add_amp(parser: ArgumentParser) -> None:
     )
 
 
+def add_bands(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--bands",
+        type=int,
+        nargs="+",
+        metavar="N",
+        help="the three bands of a multi-band image to use, from 1",
+    )
+
+
 def add_task(parser: ArgumentParser, help: str, default: str | None = None) -> None:
     parser.add_argument("--task", default=default, metavar="{det,seg,cls}", help=help)
 

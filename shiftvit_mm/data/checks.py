@@ -4,18 +4,45 @@ from collections.abc import Sequence
 
 from ..errors import UserError
 from .findings import Findings
-from .images import Header, check_image
+from .images import MAX_ASPECT_RATIO, Header, check_image, read_raster
 from .parallel import map_files
 
+UNREADABLE = "images that cannot be read"
 AS_STORED = "images labelled before their EXIF rotation, which are read as stored"
 
 
 def check_images(paths: Sequence[str], findings: Findings) -> list[Header | None]:
-    headers = map_files(check_image, paths)
-    for header in headers:
-        if isinstance(header, UserError):
-            findings.add("dropped", "images that cannot be read", header)
-    return [None if isinstance(header, UserError) else header for header in headers]
+    """Return each image's header, or None for one that is dropped."""
+    results = zip(paths, map_files(check_image, paths), strict=True)
+    return [_if_usable(path, header, findings) for path, header in results]
+
+
+def _if_usable(path: str, header: Header | UserError, findings: Findings) -> Header | None:
+    if isinstance(header, UserError):
+        findings.add("dropped", UNREADABLE, header)
+        return None
+    if max(header.width, header.height) > MAX_ASPECT_RATIO * min(header.width, header.height):
+        reason = f"images over {MAX_ASPECT_RATIO} times as long as they are wide"
+        findings.add("dropped", reason, f"{path} ({header.width}x{header.height})")
+        return None
+    if header.has_more_frames:
+        findings.add("noted", "images with several frames, of which the first is read", path)
+    if not header.is_plain:
+        findings.special_headers[path] = header
+    return header
+
+
+def find_damaged(paths: Sequence[str], findings: Findings) -> set[str]:
+    """Decode images, whose check may have skipped their middle, and return those that fail."""
+    results = zip(paths, map_files(_decode, paths), strict=True)
+    errors = {path: error for path, error in results if error}
+    for error in errors.values():
+        findings.add("dropped", UNREADABLE, error)
+    return set(errors)
+
+
+def _decode(path: str) -> None:
+    read_raster(path)
 
 
 def is_upright(

@@ -19,6 +19,11 @@ class ClassificationDataset(CorpusDataset):
 
     default_format = "class_folders"
 
+    @staticmethod
+    def task_choices(corpus: Corpus) -> dict[str, Any]:
+        # ImageNet's photos have their subject in the middle. Others may have it anywhere.
+        return dict(whole_image=corpus.standard != "ImageNet")
+
     def annotations(self, sample: Sample) -> dict[str, Any]:
         return dict(gt_label=self.labels[sample.labels[0]])
 

@@ -4,18 +4,22 @@ import hashlib
 import os
 import pickle
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..errors import UserError
+from .checks import find_damaged
 from .findings import Finding, Findings
+from .images import Header
 from .source import Source
 from .text import clean_name
 
 HELD_OUT_SHARE = 0.2
+# A validation split up to this size is decoded in the check, which takes a few CPU seconds.
+_MOST_PIXELS_DECODED = 250_000_000
 
 
 class Sample(NamedTuple):
@@ -37,13 +41,18 @@ class Sample(NamedTuple):
 class Split:
     """Samples packed into one buffer, which loader workers share instead of copying."""
 
-    def __init__(self, samples: Sequence[Sample]) -> None:
+    def __init__(self, samples: Sequence[Sample], special_headers: Mapping[str, Header]) -> None:
         records = [pickle.dumps(tuple(sample)) for sample in samples]
         self._offsets = np.cumsum([0, *map(len, records)])
         self._buffer = b"".join(records)
         self.sizes = np.array([(s.width, s.height) for s in samples], np.int32).reshape(-1, 2)
         self.is_empty = np.array([not sample.labels for sample in samples], bool)
         self.label_counts = Counter(label for sample in samples for label in sample.labels)
+        self.most_labels = max((len(sample.labels) for sample in samples), default=0)
+        self.is_plain = np.array([sample.path not in special_headers for sample in samples], bool)
+        self.special_headers = {
+            s.path: special_headers[s.path] for s in samples if s.path in special_headers
+        }
 
     def __len__(self) -> int:
         return len(self.sizes)
@@ -105,7 +114,10 @@ class Corpus:
             self.held_out = [os.path.relpath(sample.path, source.root) for sample in splits["val"]]
         elif "train" in splits:
             _check_overlap(splits["train"], parts["val"])
-        self.splits = {split: Split(samples) for split, samples in splits.items()}
+        if self.has_images:
+            splits["val"] = _without_damaged(splits["val"], parts.get("val") or parts["train"])
+        headers = {p: h for _, found in parts.values() for p, h in found.special_headers.items()}
+        self.splits = {split: Split(samples, headers) for split, samples in splits.items()}
         self._refuse_misspelt_classes(source)
         self.findings = [finding for part in parts.values() for finding in part.findings.all()]
 
@@ -120,6 +132,16 @@ class Corpus:
                     f"{source.root} has {twin!r} for training and {name!r} for validation. Spell "
                     "the class alike in both."
                 )
+
+
+def _without_damaged(samples: list[Sample], part: Part) -> list[Sample]:
+    """Training can pass over a damaged image, but a score needs to know its images beforehand."""
+    if sum(sample.width * sample.height for sample in samples) > _MOST_PIXELS_DECODED:
+        return samples
+    damaged = find_damaged([sample.path for sample in samples], part.findings)
+    if len(damaged) == len(samples):
+        raise UserError(f"Every validation image is damaged, such as {min(damaged)}. Replace them.")
+    return [sample for sample in samples if sample.path not in damaged]
 
 
 def _check_overlap(train: list[Sample], val: Part) -> None:

@@ -1,5 +1,6 @@
 """The dataset and the image loader that all three tasks build on."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 from copy import copy, deepcopy
 from typing import Any, ClassVar
@@ -9,9 +10,11 @@ from mmengine.dataset import BaseDataset
 
 from ..registry import TRANSFORMS
 from ..utils.config import steps_named
+from .choices import Choices
 from .classes import match_labels, palette_for
 from .corpus import Corpus, Sample
-from .images import UnreadableImageError, decode_image
+from .images import EIGHT_BIT, UnreadableImageError, decode_image, decode_plain
+from .pixels import MID_GREY, PixelFormat
 from .reading import read_corpus
 from .source import Source
 
@@ -27,6 +30,7 @@ class CorpusDataset(BaseDataset):
         split: "train" or "val".
         classes: The model's class names in its own order, if that is not the data's.
         pipeline: The transforms.
+        choices: What the training data decided, as `Choices.to_dict` writes it.
         corpus: The dataset, if it has been read already.
         **options: Those of mmengine's `BaseDataset`, such as `filter_cfg` and `indices`.
     """
@@ -41,19 +45,27 @@ class CorpusDataset(BaseDataset):
         classes: Sequence[str] | None = None,
         pipeline: Sequence[Any] = (),
         corpus: Corpus | None = None,
+        choices: Mapping[str, Any] | None = None,
         **options: Any,
     ) -> None:
         self._source = Source.from_config(source, self.default_format)
         self._split, self._classes, self._corpus = split, classes, corpus
+        self._choices = Choices.from_dict(choices or {})
+        loader = dict(pixels=self._choices, blank_if_damaged=options.get("test_mode", False))
         pipeline = deepcopy(pipeline)
         for step in steps_named("LoadImageFromFile", pipeline):
             if step.get("color_type", "color") == "color":
                 to_float32 = step.get("to_float32", False)
                 step.clear()
-                step.update(type="shiftvit_mm.LoadImage", to_float32=to_float32)
+                step.update(type="shiftvit_mm.LoadImage", to_float32=to_float32, **loader)
         for step in steps_named("LoadAnnotations", pipeline):
             self.swap_label_loader(step)
         super().__init__(pipeline=pipeline, serialize_data=False, **options)
+
+    @staticmethod
+    def task_choices(corpus: Corpus) -> dict[str, Any]:
+        """Return the fields of `Choices` that the data decides for this task alone."""
+        return {}
 
     def swap_label_loader(self, step: dict[str, Any]) -> None:
         """Edit a `LoadAnnotations` step in place."""
@@ -74,6 +86,8 @@ class CorpusDataset(BaseDataset):
         self.labels = match_labels(corpus, classes)
         self._metainfo.update(classes=classes, palette=palette_for(corpus, classes))
         self._metainfo.update(self.load_metainfo(corpus, self._split, classes))
+        if choices := self._choices.to_dict():
+            self._metainfo["choices"] = choices
         if corpus.held_out:
             self._metainfo["held_out"] = [corpus.held_out_digest, self._source.digest]
         return np.arange(len(self.samples))
@@ -86,6 +100,7 @@ class CorpusDataset(BaseDataset):
             width=sample.width,
             height=sample.height,
             upright=sample.upright,
+            is_plain=bool(self.samples.is_plain[self.data_list[idx]]),
             sample_idx=idx % len(self.data_list),
             **self.annotations(sample),
         )
@@ -108,20 +123,41 @@ class CorpusDataset(BaseDataset):
 
 @TRANSFORMS.register_module()
 class LoadImage:
-    """Reads an image in the orientation of its labels.
+    """Reads an image as 8-bit BGR, in the orientation of its labels.
 
     Args:
         to_float32: Whether to convert the pixels from uint8.
+        pixels: How bands and intensities become colours.
+        blank_if_damaged: Whether to warn and give a grey image, and not raise an
+            `UnreadableImageError`. The image is then scored as one in which nothing is seen.
     """
 
-    def __init__(self, to_float32: bool = False) -> None:
-        self.to_float32 = to_float32
+    def __init__(
+        self,
+        to_float32: bool = False,
+        pixels: PixelFormat = EIGHT_BIT,
+        blank_if_damaged: bool = False,
+    ) -> None:
+        self.to_float32, self.pixels, self.blank_if_damaged = to_float32, pixels, blank_if_damaged
 
     def __call__(self, results: dict[str, Any]) -> dict[str, Any]:
-        path = results["img_path"]
-        image = decode_image(path, upright=results["upright"])
-        if image.shape[:2] != (results["height"], results["width"]):
-            raise UnreadableImageError(path, "is not of the size that was checked. Save it again.")
+        try:
+            image = self._read(results)
+        except UnreadableImageError as error:
+            if not self.blank_if_damaged:
+                raise
+            warnings.warn(f"{error} Until then it is scored as a blank image.", stacklevel=1)
+            image = np.full((results["height"], results["width"], 3), MID_GREY, np.uint8)
         results["img"] = image.astype(np.float32) if self.to_float32 else image
         results["img_shape"] = results["ori_shape"] = image.shape[:2]
         return results
+
+    def _read(self, results: dict[str, Any]) -> np.ndarray:
+        path = results["img_path"]
+        if results["is_plain"]:
+            image = decode_plain(path)
+        else:
+            image = decode_image(path, upright=results["upright"], pixels=self.pixels)
+        if image.shape != (results["height"], results["width"], 3):
+            raise UnreadableImageError(path, "is not of the size that was checked. Save it again.")
+        return image

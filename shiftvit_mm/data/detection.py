@@ -9,8 +9,9 @@ from mmengine import Config
 from ..errors import UserError
 from ..registry import DATASETS
 from ..utils.config import entries_in, metrics_in, path_in, steps_named, type_of
-from .corpus import Sample, Split
+from .corpus import Corpus, Sample, Split
 from .dataset import CorpusDataset
+from .detection_limit import HIGHEST_LIMIT, detection_limit
 from .formats.coco import CocoCorpus
 from .formats.coco_objects import coco_segmentation
 from .source import Location
@@ -24,6 +25,10 @@ class DetectionDataset(CorpusDataset):
     """Images with boxes and masks. It takes the arguments of `CorpusDataset`."""
 
     default_format = "coco"
+
+    @staticmethod
+    def task_choices(corpus: Corpus) -> dict[str, Any]:
+        return dict(max_detections=min(detection_limit(corpus, *corpus.splits), HIGHEST_LIMIT))
 
     def swap_label_loader(self, step: dict[str, Any]) -> None:
         step["type"] = "shiftvit_mm.LoadObjects"

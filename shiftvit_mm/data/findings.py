@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from .images import Header
+
 Action = Literal["repaired", "dropped", "noted"]
 _MAX_EXAMPLES = 20
 
@@ -22,11 +24,15 @@ class Finding:
 
 
 class Findings:
-    """Counts the findings of one split by reason, and keeps the first files of each."""
+    """Counts the findings of one split by reason, and keeps the first files of each.
+
+    `special_headers` has those of the images that are not plain, by path.
+    """
 
     def __init__(self, split: str) -> None:
         self._split = split
         self._by_reason: dict[str, Finding] = {}
+        self.special_headers: dict[str, Header] = {}
 
     def add(self, action: Action, reason: str, example: Any) -> None:
         if reason not in self._by_reason:

@@ -18,6 +18,7 @@ from ..utils.config import (
     entries_in,
     set_class_count,
 )
+from .choices import Choices, asked_for, check_fit, decide, edited_parts
 from .classes import check_stated, match_labels
 from .corpus import Corpus
 from .images import StrPath
@@ -41,6 +42,7 @@ class PreparedData:
         report: The whole check, as data for JSON.
         sample_images: A few validation images.
         corpus: The parsed dataset. None if the config's own dataset class reads it.
+        choices: What the training data decided, such as how pixels are read.
     """
 
     classes: list[str]
@@ -48,6 +50,25 @@ class PreparedData:
     report: dict[str, Any]
     sample_images: list[Path]
     corpus: Corpus | None = field(default=None, compare=False)
+    choices: Choices = field(default_factory=Choices)
+    _before_choices: list[Any] = field(default_factory=list, compare=False, repr=False)
+
+    def resumed(self, cfg: Config, checkpoint: Checkpoint) -> "PreparedData":
+        """Put a resumed run's own choices into `cfg`, where the data now suggests others."""
+        if not self.corpus or (choices := _kept_choices(cfg, checkpoint.meta)) == self.choices:
+            return self
+        check_fit(choices, self.corpus)
+        for (holder, key), part in zip(edited_parts(cfg), self._before_choices, strict=True):
+            holder[key] = deepcopy(part)
+        _apply_choices(cfg, choices, self.corpus)
+        outdated = self.choices.describe(self.corpus, self.classes)
+        kept = choices.describe(self.corpus, self.classes)
+        notes = [note for note in self.report["notes"] if note not in outdated] + kept
+        preface = "The run goes on reading its images as it began, in place of what was said above."
+        summary = "\n  ".join([preface, *kept])
+        return replace(
+            self, choices=choices, summary=summary, report=self.report | {"notes": notes}
+        )
 
     def bind(self, settings: Any) -> Any:
         """Copy a loader's, dataset's or evaluator's settings, to be built without reading again."""
@@ -74,8 +95,8 @@ def prepare_data(
         spec: That of the config's task.
         folder: The dataset's folder. None takes the data that the config names.
         training: Whether to read the training split too.
-        checkpoint: Trained weights. The labels follow its class order, and the images that it
-            was trained on are not scored.
+        checkpoint: Trained weights. The labels follow its class order, images are read as it
+            read them, and those that it was trained on are not scored.
         needs_images: False for scoring a results file, which needs only the labels.
     """
     classes = checkpoint.classes if checkpoint else None
@@ -90,6 +111,7 @@ def prepare_data(
         source, names = own
     else:
         loaders = [name for name in names if (name != "test") == training]
+        _choose_unchecked(cfg, checkpoint)
         return _as_configured(cfg, spec.task, build_as_configured(cfg, spec.task, loaders, classes))
     corpus = read_corpus(source)
     if needs_images and not corpus.has_images:
@@ -106,6 +128,17 @@ def prepare_data(
     holders = {name: dataset_parent(cfg[f"{name}_dataloader"]) for name in names}
     old = [holder["dataset"] for holder in holders.values()]
     classes = _model_classes(corpus, old, classes, is_own=folder is None)
+    if checkpoint:
+        choices = _kept_choices(cfg, checkpoint.meta)
+    elif not needs_images:
+        choices = Choices()
+    elif saved := _saved_choices(old, source):
+        choices = replace(saved, **asked_for(cfg))
+    else:
+        choices = decide(corpus, classes, spec.dataset.task_choices(corpus) | asked_for(cfg))
+    if needs_images:
+        check_fit(choices, corpus)
+    notes += choices.describe(corpus, classes)
     for name, holder in holders.items():
         holder["dataset"] = dict(
             type=f"shiftvit_mm.{spec.dataset.__name__}",
@@ -115,6 +148,8 @@ def prepare_data(
         )
     datasets = {name: holder["dataset"] for name, holder in holders.items()}
     notes += spec.fit_config(cfg, corpus, datasets)
+    before_choices = [deepcopy(holder[key]) for holder, key in edited_parts(cfg)]
+    _apply_choices(cfg, choices, corpus)
     set_class_count(cfg, len(classes))
     add_imports(cfg, *spec.imports)
     for name in spec.imports:
@@ -128,7 +163,47 @@ def prepare_data(
         report=report,
         sample_images=[Path(val[index].path) for index in shown],
         corpus=corpus,
+        choices=choices,
+        _before_choices=before_choices,
     )
+
+
+def _kept_choices(cfg: Config, meta: dict[str, Any]) -> Choices:
+    """A trained model's choices. The user may still change its mirroring and its crop."""
+    choices, asked = Choices.from_meta(meta), asked_for(cfg)
+    if asked.get("bands", choices.bands) != choices.bands:
+        own = f"--bands {' '.join(map(str, choices.bands))}" if choices.bands else "no --bands"
+        raise UserError(f"The checkpoint was trained with {own}. Keep to that, or train anew.")
+    return replace(choices, **asked)
+
+
+def _saved_choices(datasets: list[dict[str, Any]], source: Source) -> Choices | None:
+    """Those in a run's saved config, which hold for its own data."""
+    for dataset in datasets:
+        if dataset.get("choices") and dataset["source"]["root"] == source.root:
+            return Choices.from_dict(dataset["choices"])
+    return None
+
+
+def _apply_choices(cfg: Config, choices: Choices, corpus: Corpus) -> None:
+    # A small shift is part of the recipe for square images, which it was never meant to crop.
+    is_square = all((s.sizes[:, 0] == s.sizes[:, 1]).all() for s in corpus.splits.values())
+    choices.apply(cfg, keep_shifts=is_square)
+    for entry in entries_in([cfg.get(f"{name}_dataloader") for name in ("train", "val", "test")]):
+        if "source" in entry:
+            entry.pop("choices", None)
+            if stated := choices.to_dict():
+                entry["choices"] = stated
+
+
+def _choose_unchecked(cfg: Config, checkpoint: Checkpoint | None) -> None:
+    choices = _kept_choices(cfg, checkpoint.meta) if checkpoint else Choices(**asked_for(cfg))
+    if choices.bands or choices.intensity_range:
+        raise UserError(
+            "The config's own dataset class reads 8-bit colour only, and this model needs chosen "
+            "bands or an intensity range. Pass --data DIR."
+        )
+    choices.apply(cfg)
 
 
 def _other_held_out_part(source: Source, held_out: Sequence[str]) -> str:

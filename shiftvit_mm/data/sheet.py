@@ -13,6 +13,7 @@ from .classes import palette_for
 from .corpus import Corpus, Sample
 from .formats.coco_objects import CocoObject, coco_segmentation
 from .images import decode_image
+from .pixels import PixelFormat
 from .spec import DataSpec
 from .text import printable
 
@@ -20,7 +21,7 @@ _COLUMNS, _ROWS_PER_SPLIT = 4, 2
 _THUMBNAIL_SIDE = 512
 
 
-def draw_sheet(spec: DataSpec, corpus: Corpus, path: Path) -> None:
+def draw_sheet(spec: DataSpec, corpus: Corpus, path: Path, pixels: PixelFormat) -> None:
     from matplotlib.figure import Figure
 
     colours = np.array(palette_for(corpus, corpus.classes)) / 255
@@ -32,7 +33,8 @@ def draw_sheet(spec: DataSpec, corpus: Corpus, path: Path) -> None:
             axes.set_axis_off()
         picks = np.unique(np.linspace(0, len(split) - 1, len(axes_of_split)).astype(int))
         for axes, sample in zip(axes_of_split, map(split.__getitem__, picks), strict=False):
-            _show(axes, sample, decode_image(sample.path, upright=sample.upright)[..., ::-1])
+            image = decode_image(sample.path, upright=sample.upright, pixels=pixels)
+            _show(axes, sample, image[..., ::-1])
             axes.set_title(printable(f"{name}: {Path(sample.path).name[:28]}"), parse_math=False)
             axes.set_autoscale_on(False)
             spec.draw_labels(axes, sample, corpus, colours)

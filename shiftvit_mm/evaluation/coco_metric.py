@@ -10,6 +10,7 @@ from mmengine.logging import MMLogger
 
 from ..data.classes import match_labels
 from ..data.corpus import Sample
+from ..data.detection_limit import detection_limit
 from ..data.formats.coco import CocoCorpus
 from ..data.reading import read_corpus
 from ..data.source import Source
@@ -89,8 +90,10 @@ class CocoMetric(BaseMetric):
     def score(
         self, samples: list[Sample], detections: dict[int, Detections], kinds: Sequence[str]
     ) -> dict[str, float]:
-        classes = self.corpus.classes
-        scorer = CocoScorer(samples, len(classes) + 1, needs_masks="segm" in self.kinds)
+        classes, limit = self.corpus.classes, detection_limit(self.corpus, "val")
+        scorer = CocoScorer(
+            samples, len(classes) + 1, needs_masks="segm" in self.kinds, limit=limit
+        )
         metrics: dict[str, float] = {}
         for kind in kinds:
             figures, by_class = scorer.score(detections, kind)

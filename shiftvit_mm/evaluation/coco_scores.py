@@ -9,11 +9,12 @@ from hotcoco import COCO, COCOeval
 from hotcoco import mask as rle
 
 from ..data.corpus import Sample
+from ..data.detection_limit import COCO_LIMIT
 from ..data.formats.coco_objects import CocoObject, Rle, coco_segmentation
 
 FIGURES = (
     *("mAP", "mAP_50", "mAP_75", "mAP_s", "mAP_m", "mAP_l"),
-    *("AR_1", "AR_10", "AR_100", "AR_s", "AR_m", "AR_l"),
+    *("AR_1", "AR_10", "AR_{limit}", "AR_s", "AR_m", "AR_l"),
 )
 
 
@@ -40,9 +41,24 @@ def encode_masks(masks: np.ndarray) -> list[Rle]:
 
 
 class CocoScorer:
-    """Scores detections on samples. With `needs_masks`, an object without one is ignored."""
+    """Scores detections on samples.
 
-    def __init__(self, samples: Sequence[Sample], class_count: int, *, needs_masks: bool) -> None:
+    Args:
+        samples: The validation images.
+        class_count: The number of labels.
+        needs_masks: Whether an object without a mask is ignored.
+        limit: How many detections of a class count in one image.
+    """
+
+    def __init__(
+        self,
+        samples: Sequence[Sample],
+        class_count: int,
+        *,
+        needs_masks: bool,
+        limit: int = COCO_LIMIT,
+    ) -> None:
+        self._limit = limit
         # Ids are positions: those in a user's file may be 0 or text, and must not decide ties.
         objects = [
             (number, found)
@@ -73,12 +89,14 @@ class CocoScorer:
         else:
             results = self._truth.load_res(rows)
         evaluation = COCOeval(self._truth, results, kind)
+        evaluation.params.max_dets = [1, 10, self._limit]
         evaluation.evaluate()
         evaluation.accumulate()
         evaluation.summary_lines()
         # COCO divides with an epsilon, which leaves a perfect score a hair under 1.
         stats = np.round(evaluation.stats, 14).tolist()
-        figures = {f"{kind}_{name}": value for name, value in zip(FIGURES, stats, strict=True)}
+        names = [f"{kind}_{name.format(limit=self._limit)}" for name in FIGURES]
+        figures = dict(zip(names, stats, strict=True))
         by_class = {
             int(key.removeprefix("AP/")): value
             for key, value in evaluation.get_results(per_class=True).items()

@@ -1,7 +1,9 @@
 """Score a COCO results file."""
 
-from collections import defaultdict
+import re
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
+from difflib import SequenceMatcher
 from math import isfinite
 from typing import Any
 
@@ -22,6 +24,8 @@ from .coco_metric import CocoMetric
 from .coco_scores import Detections
 
 _FORM = "A results file is a list of {image_id, category_id, score, and bbox or segmentation}."
+# How like one of the data's names a slip is, with and without that class's id beside it.
+_ALIKE, _NEARLY_THE_SAME = 0.7, 0.85
 
 
 def score_predictions(evaluator: Any, results_file: StrPath) -> dict[str, float]:
@@ -58,7 +62,13 @@ def score_predictions(evaluator: Any, results_file: StrPath) -> dict[str, float]
             f"{reader.skipped} entries have an empty box, or an image that is trained on or was "
             "dropped, and are not scored."
         )
-    scores = metric.score(reader.samples, reader.detections(), kinds)
+    detections = reader.detections()
+    if others := reader.other_classes:
+        MMLogger.get_current_instance().warning(
+            f"{others.total()} entries have a class that the data lacks ({some(list(others))}), "
+            "and are not scored."
+        )
+    scores = metric.score(reader.samples, detections, kinds)
     return {f"{metric.prefix}/{key}": value for key, value in scores.items()}
 
 
@@ -68,6 +78,7 @@ class _EntryReader:
     def __init__(self, corpus: CocoCorpus, *, with_masks: bool) -> None:
         self.samples = list(corpus.splits["val"])
         self.skipped = 0
+        self.other_classes: Counter[str] = Counter()
         self._corpus, self._with_masks = corpus, with_masks
         self._labels = {name: label for label, name in enumerate(corpus.classes)}
         self._rows: dict[int, list[tuple[Any, ...]]] = defaultdict(list)
@@ -142,7 +153,10 @@ class _EntryReader:
         names = self._corpus.names_by_id["val"]
         if "category_name" in entry:
             name = clean_name(str(entry["category_name"]))
-            self._check_spelling(name)
+            if name not in self._labels:
+                if name not in self.other_classes:
+                    self._check_spelling(name, names.get(as_id(entry.get("category_id"))))
+                self.other_classes[name] += 1
         elif (key := as_id(entry["category_id"])) in names:
             name = names[key]
         else:
@@ -150,11 +164,14 @@ class _EntryReader:
         # A class that the data lacks has no objects, and so no AP.
         return self._labels.get(name, len(self._labels))
 
-    def _check_spelling(self, name: str) -> None:
-        if name not in self._labels:
-            for known in self._labels:
-                if known.casefold() == name.casefold():
-                    raise ValueError(f"its class {name!r} is spelt {known!r} in the data")
+    def _check_spelling(self, name: str, name_of_id: str | None) -> None:
+        """Refuse a name that the data lacks, if it is one of the data's but for a slip."""
+        for known in self._labels:
+            likeness = SequenceMatcher(None, name.casefold(), known.casefold()).ratio()
+            # 'type_1' and 'type_2' are two classes, however alike.
+            same_numbers = re.findall(r"\d+", name) == re.findall(r"\d+", known)
+            if likeness >= (_ALIKE if known == name_of_id else _NEARLY_THE_SAME) and same_numbers:
+                raise ValueError(f"its class {name!r} is spelt {known!r} in the data")
 
 
 def _mask(entry: dict[str, Any], sample: Sample) -> Rle:

@@ -29,7 +29,8 @@ def results_for(
     def sources() -> Iterator[tuple[InputFile, Origin, Read]]:
         for file in files:
             try:
-                yield from ((file, origin, read) for origin, read in file.images())
+                for origin, read in file.images(predictor.choices):
+                    yield file, origin, read
             except UserError as error:
                 failures[file] = str(error)
 

@@ -10,8 +10,9 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from ..data.images import read_image
+from ..data.images import convert_image, read_image
 from ..data.listing import is_litter, list_images
+from ..data.pixels import PixelFormat
 from ..errors import UserError
 from .base import Origin
 
@@ -47,15 +48,15 @@ class InputFile:
             return 1
         return max(1, int(self._open_video().get(cv2.CAP_PROP_FRAME_COUNT)))
 
-    def images(self) -> Iterator[tuple[Origin, Read]]:
+    def images(self, pixels: PixelFormat) -> Iterator[tuple[Origin, Read]]:
         """Yield a reader for the image, or for each frame."""
         if not self.is_video:
-            yield Origin(self.name, self.stem), lambda: read_image(self.path)[..., ::-1]
+            yield Origin(self.name, self.stem), lambda: read_image(self.path, pixels)[..., ::-1]
             return
         video, index = self._open_video(), 0
         while (frame := video.read()[1]) is not None:
             origin = Origin(self.name, f"{self.stem}/{index:06d}", index)
-            yield origin, partial(np.flip, frame, 2)
+            yield origin, partial(convert_image, frame[..., ::-1], pixels, self.path)
             index += 1
         # Some containers only estimate the count from the duration, so a second may be missing.
         if not index or index < self.frame_count() - self.frame_rate():

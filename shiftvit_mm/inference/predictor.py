@@ -9,11 +9,12 @@ import numpy as np
 import torch
 from mmengine import Config
 from mmengine.dataset import Compose, pseudo_collate
-from PIL import Image, ImageOps
+from PIL import Image
 
 from ..checkpoint.format import Checkpoint
 from ..checkpoint.loading import load_weights
-from ..data.images import read_image
+from ..data.choices import Choices
+from ..data.images import MAX_ASPECT_RATIO, convert_image, read_image
 from ..errors import UserError
 from ..models.build import build_model, config_errors, library_scope, use_compact_outputs
 from ..models.mixed_precision import InferenceStep
@@ -25,8 +26,6 @@ ImageLike = str | PathLike[str] | Image.Image | np.ndarray
 
 # A batch keeps its images for drawing, so large photos go in smaller batches.
 BATCH_BYTES = 64 * 2**20
-# A thinner strip would be resized to nothing, or to gigabytes.
-_LARGEST_ASPECT_RATIO = 200
 
 
 class Prepared(NamedTuple):
@@ -35,7 +34,10 @@ class Prepared(NamedTuple):
 
 
 class Predictor:
-    """Call it on a path, a PIL image or an RGB uint8 array, or on a list of them."""
+    """Call it on a path, a PIL image or an RGB array, or on a list of them.
+
+    Images must be of the kind that it was trained on, which `choices` describes.
+    """
 
     def __init__(
         self,
@@ -47,6 +49,9 @@ class Predictor:
         configured_classes: Mapping[str, Any],
     ) -> None:
         self.spec, self.recipe = spec, recipe
+        self.choices = Choices.from_meta(checkpoint.meta)
+        with config_errors("test pipeline"):
+            self.choices.apply(recipe)
         self.task, self.batch_size = spec.task, spec.batch_size
         with library_scope(recipe):
             import_module(self.spec.model_module)
@@ -73,15 +78,29 @@ class Predictor:
 
     def stream(self, images: Iterable[ImageLike]) -> Iterator[Result]:
         """Yield one result for each image, in order, holding only a batch at a time."""
-        return self.run(self.prepare(_as_rgb(image)) for image in images)
+        return self.run(self.prepare(self._as_rgb(image)) for image in images)
+
+    @property
+    def dataset_meta(self) -> dict[str, Any]:
+        """What a checkpoint of this model must say about its data."""
+        choices = self.choices.to_dict()
+        return self.classes.to_meta() | ({"choices": choices} if choices else {})
+
+    def _as_rgb(self, image: ImageLike) -> np.ndarray:
+        if isinstance(image, str | PathLike):
+            return read_image(image, self.choices)[..., ::-1]
+        if not isinstance(image, Image.Image | np.ndarray):
+            raise UserError(f"Give a path, a PIL image or an array, not {type(image).__name__}.")
+        # A copy, since the caller may fill the same array with the next frame.
+        return convert_image(image, self.choices)
 
     def prepare(self, rgb: np.ndarray, name: object = "The image") -> Prepared:
         """Apply the test pipeline, which like all of OpenMMLab takes BGR."""
         shape = rgb.shape[:2]
-        if not 0 < max(shape) <= _LARGEST_ASPECT_RATIO * min(shape):
+        if not 0 < max(shape) <= MAX_ASPECT_RATIO * min(shape):
             raise UserError(
                 f"{name} is {shape[1]}x{shape[0]}. One side may be at most "
-                f"{_LARGEST_ASPECT_RATIO} times the other: cut it into tiles."
+                f"{MAX_ASPECT_RATIO} times the other: cut it into tiles."
             )
         bgr = np.ascontiguousarray(rgb[..., ::-1], self._dtype)
         loaded = dict(img=bgr, img_shape=shape, ori_shape=shape, img_id=0, img_path=None)
@@ -112,22 +131,3 @@ class Predictor:
 
 def _reads_files(step: Mapping[str, Any]) -> bool:
     return type_of(step).startswith("Load")
-
-
-def _as_rgb(image: ImageLike) -> np.ndarray:
-    if isinstance(image, str | PathLike):
-        return read_image(image)[..., ::-1]
-    if isinstance(image, Image.Image):
-        upright = ImageOps.exif_transpose(image)
-        # `convert` would clip deeper pixels to white.
-        deep = image.mode.startswith(("I", "F"))
-        image = np.asarray(upright if deep else upright.convert("RGB"))
-    if not isinstance(image, np.ndarray):
-        raise UserError(f"Give a path, a PIL image or an array, not {type(image).__name__}.")
-    if image.dtype != np.uint8 or image.ndim < 2 or image.shape[2:] not in ((), (3,)):
-        raise UserError(
-            "An image must be uint8, height x width x 3 (RGB) or height x width (grey), "
-            f"not {image.dtype} of shape {image.shape}."
-        )
-    # A copy, since the caller may fill the same array with the next frame.
-    return image.copy() if image.ndim == 3 else np.dstack([image] * 3)

@@ -47,7 +47,7 @@ def test_a_cut_image_is_named(tmp_path, read, share, suffix):
 def test_a_jpeg_may_have_data_after_its_end(tmp_path):
     path = save_image(tmp_path / "motion.jpg")
     path.write_bytes(path.read_bytes() + b"a video")
-    assert check_image(path) == (48, 32, 1)
+    assert check_image(path)[:3] == (48, 32, 1)
 
 
 @pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")

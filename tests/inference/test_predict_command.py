@@ -133,8 +133,8 @@ def test_images_are_let_go_as_the_run_goes_on(predictor, monkeypatch):
     write_photos(*(f"in/{index}.png" for index in range(150)))
     read, held, counts = inputs.read_image, [], []
 
-    def counting_read(path):
-        image = read(path)
+    def counting_read(*arguments):
+        image = read(*arguments)
         held.append(weakref.ref(image))
         counts.append(sum(reference() is not None for reference in held))
         return image

@@ -10,7 +10,7 @@ import argparse
 import json
 from pathlib import Path
 
-from ..options import add_task
+from ..options import add_bands, add_task
 
 _EXAMPLES_SHOWN = 5
 
@@ -18,6 +18,7 @@ _EXAMPLES_SHOWN = 5
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("folder", type=Path, metavar="DIR", help="the dataset's folder")
     add_task(parser, "for a folder with data for several tasks")
+    add_bands(parser)
     parser.add_argument("--json", action="store_true", help="print only the report, as JSON")
     parser.add_argument("--sheet", type=Path, metavar="IMAGE", help="draw labelled samples here")
 
@@ -26,7 +27,7 @@ def run(args: argparse.Namespace) -> None:
     from ...apis.check_data import check_data
     from ...data.report import count_lines, summary_lines
 
-    report = check_data(args.folder, task=args.task, sheet=args.sheet)
+    report = check_data(args.folder, task=args.task, sheet=args.sheet, bands=args.bands)
     if args.json:
         print(json.dumps(report, indent=2))
         return

@@ -36,13 +36,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         metavar="FILE",
         help="continue from the work dir's newest whole checkpoint, or from FILE",
     )
-    parser.add_argument(
-        "--bands",
-        type=int,
-        nargs="+",
-        metavar="N",
-        help="the three bands of a multi-band image to use, from 1",
-    )
+    options.add_bands(parser)
     parser.add_argument(
         "--flip",
         action=BooleanOptionalAction,

@@ -83,6 +83,10 @@ def resolve_training(
         with lock_work_dir(work_dir, resume=bool(resume)):
             checkpoints = CheckpointStore(work_dir, checkpoint_hook(cfg).get("max_keep_ckpts", 3))
             start = find_starting_point(cfg, checkpoints, resume, plan.steps)
+            resumed = start.resumes and start.checkpoint and data.resumed(cfg, start.checkpoint)
+            if resumed and resumed is not data:
+                say(resumed.summary)
+                data, dataset = resumed, _build_dataset(resumed.bind(cfg.train_dataloader.dataset))
             plan = _fit_micro_batch(cfg, flags.settings, plan, start, dataset, device, dtype)
             plan.write_into(cfg)
             for loader in ("train_dataloader", "val_dataloader"):
