@@ -14,7 +14,7 @@ from ..data.formats.coco_objects import CocoObject, Rle, coco_segmentation
 
 FIGURES = (
     *("mAP", "mAP_50", "mAP_75", "mAP_s", "mAP_m", "mAP_l"),
-    *("AR_1", "AR_10", "AR_{limit}", "AR_s", "AR_m", "AR_l"),
+    *("AR_1", "AR_10", "AR_100", "AR_s", "AR_m", "AR_l"),
 )
 
 
@@ -95,7 +95,7 @@ class CocoScorer:
         evaluation.summary_lines()
         # COCO divides with an epsilon, which leaves a perfect score a hair under 1.
         stats = np.round(evaluation.stats, 14).tolist()
-        names = [f"{kind}_{name.format(limit=self._limit)}" for name in FIGURES]
+        names = [f"{kind}_{name}".replace("AR_100", f"AR_{self._limit}") for name in FIGURES]
         figures = dict(zip(names, stats, strict=True))
         by_class = {
             int(key.removeprefix("AP/")): value
