@@ -2,17 +2,17 @@
 
 import pytest
 import torch
+from bundled_configs import bundled_config
 
 from shiftvit_mm.benchmark.model_steps import ModelStep
 from shiftvit_mm.benchmark.on_data import benchmark_on_data
 from shiftvit_mm.benchmark.stock import with_stock_heads, with_stock_swin_t
 from shiftvit_mm.benchmark.whole_models import FAMILIES, benchmark_whole_models
 from shiftvit_mm.cli import main
-from shiftvit_mm.utils.config_files import load_config
 
 
 def test_random_detectors_find_the_same_hundred_boxes():
-    cfg = load_config("quick/mask_rcnn", {"model.test_cfg.rpn.max_per_img": 300})
+    cfg = bundled_config("quick/mask_rcnn", {"model.test_cfg.rpn.max_per_img": 300})
     ours, stock = (
         ModelStep(config, (1, 192, 256), None, False, config is not cfg)
         for config in (cfg, with_stock_heads(cfg))
@@ -27,7 +27,7 @@ def test_random_detectors_find_the_same_hundred_boxes():
 @pytest.mark.parametrize("stock", [False, True])
 @pytest.mark.parametrize("task", ["detection", "segmentation", "classification"])
 def test_a_step_is_split_into_its_parts(quick_config, task, stock):
-    cfg = load_config(quick_config(task))
+    cfg = bundled_config(quick_config(task))
     step = ModelStep(with_stock_heads(cfg) if stock else cfg, (2, 64, 64), None, True, stock)
     order, switch = [], step.timer.switch
     step.timer.switch = lambda part: order.append(part) or switch(part)
@@ -38,7 +38,7 @@ def test_a_step_is_split_into_its_parts(quick_config, task, stock):
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_the_peer_has_none_of_our_classes(family):
-    peer = with_stock_swin_t(load_config(FAMILIES[family].config.format("swin_t")))
+    peer = with_stock_swin_t(bundled_config(FAMILIES[family].config.format("swin_t")))
     assert peer.model.backbone.type == "SwinTransformer"
     assert "shiftvit_mm" not in f"{peer.model} {peer.optim_wrapper}"
 

@@ -67,6 +67,15 @@ def test_a_checkpoint_that_does_not_fit_is_refused_and_changes_nothing(arch, ten
     assert torch.equal(model.patch_embed.proj.weight, stem)
 
 
+def test_a_prefix_chooses_among_several_backbones(tmp_path):
+    student = prefixed("student.", ShiftViT(ARCH).state_dict())
+    torch.save(student | prefixed("teacher.", AUTHORS), tmp_path / "both.pth")
+    pretrained = dict(type="Pretrained", checkpoint=tmp_path / "both.pth", prefix="teacher")
+    backbone = ShiftViT(ARCH, init_cfg=pretrained)
+    backbone.init_weights()
+    assert holds_the_authors_weights(backbone)
+
+
 def test_stock_loaders_convert_or_refuse(tmp_path):
     model = whole_model(ShiftViT(ARCH))
     torch.save(AUTHORS, tmp_path / "bare.pth")

@@ -7,6 +7,7 @@ import onnxruntime
 import pytest
 import torch
 import torch.nn.functional as F
+from bundled_configs import bundled_config
 from hypothesis import given
 from hypothesis import strategies as st
 from inference import untrained
@@ -16,9 +17,9 @@ import shiftvit_mm
 from shiftvit_mm.apis.export import export
 from shiftvit_mm.cli import main
 from shiftvit_mm.export import graph
+from shiftvit_mm.export.classification import ClassifierGraph
 from shiftvit_mm.export.detection import DetectorGraph
 from shiftvit_mm.export.segmentation import AdaptivePool
-from shiftvit_mm.utils.config_files import load_config
 
 ROOT = Path(__file__).parents[2]
 # Tracing takes time by the block.
@@ -74,7 +75,7 @@ def test_the_check_sees_a_fault_in_each_output_of_a_detector(detector, output):
 
 def test_a_cascade_that_finds_nothing(tmp_path):
     quick = untrained.config("detection", SHIFT)
-    cfg = load_config("cascade_mask_rcnn_shift_t_coco")
+    cfg = bundled_config("cascade_mask_rcnn_shift_t_coco")
     for part in ("backbone", "neck", "rpn_head", "test_cfg"):
         cfg.model[part] = quick.model[part]
     cfg.model.test_cfg.rcnn.score_thr = 0.99
@@ -132,3 +133,9 @@ def test_a_backbone_that_fails_its_check_is_not_written(tmp_path, monkeypatch, c
 def test_adaptive_pooling_is_exact_at_every_size(height, width, bins):
     x = torch.randn(1, 2, height, width, generator=torch.Generator().manual_seed(0))
     torch.testing.assert_close(AdaptivePool(bins)(x), F.adaptive_avg_pool2d(x, bins))
+
+
+def test_an_output_of_another_shape_fails_the_check_even_if_it_broadcasts():
+    check = ClassifierGraph(lambda images, mode: torch.ones(3, 2))
+    assert check.difference(None, [np.ones((3, 2), np.float32)]) == 0
+    assert check.difference(None, [np.ones((1, 2), np.float32)]) > graph.TOLERANCE

@@ -6,11 +6,19 @@ from mmengine.registry import MODELS
 from torch import distributed
 from torch.nn.parallel import DistributedDataParallel
 
+from shiftvit_mm.benchmark.machine import saved_bytes
 from shiftvit_mm.errors import UserError
-from shiftvit_mm.models import ShiftViT, SwinTransformer
+from shiftvit_mm.models import ShiftViT, SwinTransformer, VisionTransformer
+from shiftvit_mm.models.layers import DropPath
 
 ARCH = dict(embed_dims=12, depths=(1, 2, 1, 1), mlp_ratio=2, shift_div=12)
 SWIN = dict(embed_dims=12, depths=(1, 2, 1, 1), num_heads=(1, 2, 2, 4))
+VIT = dict(embed_dims=12, depth=5, num_heads=2)
+with_vit = pytest.mark.parametrize(
+    "build",
+    [partial(ShiftViT, ARCH), partial(SwinTransformer, SWIN), partial(VisionTransformer, VIT)],
+    ids=["shiftvit", "swin", "vit"],
+)
 each_backbone = pytest.mark.parametrize(
     "build", [partial(ShiftViT, ARCH), partial(SwinTransformer, SWIN)], ids=["shiftvit", "swin"]
 )
@@ -50,13 +58,33 @@ def test_stages_are_frozen_from_the_constructor_on(build):
         model.train()
 
 
+@with_vit
+def test_stage_zero_is_the_stem_alone(build):
+    frozen = [name for name, p in build(frozen_stages=0).named_parameters() if not p.requires_grad]
+    assert {name.split(".")[0] for name in frozen} - {"cls_token", "pos_embed"} == {"patch_embed"}
+
+
+@with_vit
+def test_drop_path_rises_linearly_from_zero(build):
+    rates = [m.rate for m in build(drop_path_rate=0.4).modules() if isinstance(m, DropPath)]
+    assert rates == pytest.approx([0, 0.1, 0.2, 0.3, 0.4])
+
+
+@with_vit
+def test_gradient_checkpointing_keeps_fewer_activations(build):
+    images = torch.randn(2, 3, 64, 64)
+    models = build(with_cp=True), build()
+    checkpointed, plain = (saved_bytes(model, partial(model, images)) for model in models)
+    assert checkpointed < plain
+
+
 def test_norm_eval_keeps_the_running_statistics():
     model = ShiftViT(ARCH, norm_cfg=dict(type="BN"), norm_eval=True)
     model(torch.randn(2, 3, 32, 32))
     assert not model.patch_embed.norm.running_mean.any()
 
 
-@each_backbone
+@with_vit
 def test_distributed_training_reaches_every_trainable_parameter(build, tmp_path):
     distributed.init_process_group("gloo", f"file://{tmp_path}/store", rank=0, world_size=1)
     try:

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from mmdet.models.roi_heads.mask_heads.fcn_mask_head import _do_paste_mask
 from pycocotools import mask as coco_mask
 
+from shiftvit_mm.errors import UserError
 from shiftvit_mm.models.detection.mask_pasting import paste_bitmaps, paste_rles
 from shiftvit_mm.models.head_layers import Conv2d, to_nchw, to_nhwc
 from shiftvit_mm.ops import upsampled, winograd
@@ -167,3 +168,8 @@ def test_encoding_needs_no_bitmap_of_the_photo():
     box = torch.tensor([[59_990.0, 100, 60_000, 120]])
     (encoded,) = paste_rles(torch.ones(1, 28, 28), box, (side, side), 0.5)
     assert coco_mask.toBbox(encoded).tolist() == [59_990, 100, 10, 20]
+
+
+def test_soft_masks_cannot_be_encoded():
+    with pytest.raises(UserError, match="RLE masks are binary"):
+        paste_rles(torch.ones(1, 2, 2), torch.tensor([[0.0, 0, 4, 4]]), (8, 8), -1)

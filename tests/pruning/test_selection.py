@@ -109,6 +109,7 @@ def test_a_wave_shows_in_its_own_ring_only(cycles):
     spectrum = RunningSpectrum()
     spectrum.update(wave[None, :, None, None].expand(2, 14, 14, 3))
     assert [ring for ring, value in enumerate(spectrum.value) if value > 1e-5] == [cycles]
+    assert spectrum.value[0] == pytest.approx(wave.mean().abs().item(), abs=1e-5)
 
 
 @pytest.mark.parametrize("build", [vit, swin])

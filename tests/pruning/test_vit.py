@@ -229,3 +229,19 @@ def test_bfloat16_attention_errs_under_twice_as_much_as_torchs(tokens, biased, s
 def test_bad_arguments_are_explained(options, message):
     with pytest.raises(UserError, match=message):
         vit(**options)
+
+
+def test_layer_depths_count_blocks_from_one():
+    names = ["pos_embed", "blocks.0.mlp.fc1.bias", "blocks.3.norm1.weight", "norm.bias"]
+    assert [vit().get_layer_depth(name) for name in names] == [(0, 6), (1, 6), (4, 6), (5, 6)]
+
+
+@both
+def test_dilution_starts_from_the_whole_model(build):
+    whole, diluted = perturbed(build()), build(diluted_attention=[1])
+    with pytest.warns(UserWarning, match="removes the attention"):
+        diluted.load_state_dict(whole.state_dict())
+    block = list(attention_blocks(diluted).values())[1]
+    block.shortcut_scale.fill_(1)
+    block.attention_scale.fill_(1)
+    torch.testing.assert_close(diluted(IMAGES), whole(IMAGES))

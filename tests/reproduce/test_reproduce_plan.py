@@ -1,7 +1,6 @@
 """Plans, Slurm scripts and reports of full-size rows, for which nothing is trained."""
 
 import csv
-import functools
 import os
 import shlex
 import subprocess
@@ -9,17 +8,21 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
+from bundled_configs import bundled_config
 from hypothesis import given
 from hypothesis import strategies as st
 
 from shiftvit_mm.cli import build_parser, main
 from shiftvit_mm.errors import UserError
+from shiftvit_mm.reproduce.costs import Cost
 from shiftvit_mm.reproduce.datasets import COCO
 from shiftvit_mm.reproduce.jobs import Job, plan_jobs, scores_file
 from shiftvit_mm.reproduce.launch import command_line, write_slurm_scripts
+from shiftvit_mm.reproduce.plot import plot
 from shiftvit_mm.reproduce.record import make_record, resume_record
 from shiftvit_mm.reproduce.report_files import write_report
 from shiftvit_mm.reproduce.request import Request
+from shiftvit_mm.reproduce.results import Result
 from shiftvit_mm.reproduce.run import describe_plan
 from shiftvit_mm.reproduce.zoo import read_rows
 from shiftvit_mm.utils.files import write_json
@@ -86,17 +89,12 @@ def test_a_steps_command_line_says_what_its_call_does(folder):
     options = {"model.backbone.with_cp": True}
     request = Request("coco", [CASCADE], {"coco": Path("/", folder)}, iters=5, cfg_options=options)
     job = Job(read_rows()[CASCADE], request)
-    vars(job)["cfg"] = _cascade_config()
+    vars(job)["cfg"] = bundled_config(CASCADE)
     for step in job.pending_steps(needs_weights=False):
         parsed = vars(build_parser().parse_args(command_line(step, 1)[3:]))
         assert {name: str(parsed[name]) for name in step.arguments} == {
             name: str(value) for name, value in step.arguments.items()
         }
-
-
-@functools.cache
-def _cascade_config():
-    return Job(read_rows()[CASCADE], Request("coco")).cfg
 
 
 def test_slurm_jobs_wait_for_their_pretraining(tmp_path):
@@ -137,6 +135,8 @@ def test_a_whole_run_is_a_reproduction_and_the_other_rows_say_not_run():
         (None, dict(images=dict(train=64, val=5000)), "not the whole of COCO"),
         (None, dict(images=dict(train=118287, val=4999)), "not the whole of COCO"),
         (None, dict(layout="COCO JSON"), "not the whole of COCO"),
+        (None, dict(held_out=True), "not the whole of COCO"),
+        (None, dict(classes=["x"] * 79), "not the whole of COCO"),
     ],
 )
 def test_other_data_or_a_shorter_schedule_is_never_a_reproduction(iters, data, reason):
@@ -156,6 +156,23 @@ def test_a_trial_is_never_continued_as_the_real_run(iters, images, setting):
     finish(trial, make_record(trial, WHOLE_COCO | dict(images=images), None))
     with pytest.raises(UserError, match=f"holds a run with another {setting}"):
         resume_record(real, make_record(real, WHOLE_COCO, None), will_train=True)
+
+
+def test_other_weights_under_the_same_file_name_are_another_run():
+    job = Job(read_rows()[CASCADE], Request("coco", checkpoints={CASCADE: "model.pth"}))
+    Path("model.pth").write_bytes(b"first")
+    finish(job, make_record(job, WHOLE_COCO, None))
+    Path("model.pth").write_bytes(b"second")
+    with pytest.raises(UserError, match="holds a run with another checkpoint"):
+        resume_record(job, make_record(job, WHOLE_COCO, None), will_train=False)
+
+
+@pytest.mark.parametrize(("quick", "scores"), [(False, [[50.4], [7.0]]), (True, [[7.0]])])
+def test_published_scores_are_plotted_apart_from_trials_and_only_at_full_size(quick, scores):
+    row = read_rows()[CASCADE]
+    result = Result(row, row.metrics[0].name, Cost(images_per_second=3), 50.4, None, 7.0, "trial")
+    panels = plot(Request("coco", quick=quick), [result]).axes
+    assert [[line.get_ydata()[0] for line in axes.lines] for axes in panels] == scores
 
 
 def test_a_row_that_starts_from_a_trial_is_one():

@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from bundled_configs import bundled_config
 from mmengine.runner import save_checkpoint
 
 from shiftvit_mm.apis.check_data import check_data
@@ -15,12 +16,11 @@ from shiftvit_mm.reproduce.run import reproduce
 from shiftvit_mm.reproduce.small import small_config
 from shiftvit_mm.reproduce.zoo import read_rows
 from shiftvit_mm.utils.config import set_class_count
-from shiftvit_mm.utils.config_files import load_config
 
 
 def save_stock(name, path, classes=3):
     """Save the row's small model, built from its library's own classes. Return both."""
-    cfg = small_config(load_config(read_rows()[name].config), 1)
+    cfg = small_config(bundled_config(read_rows()[name].config), 1)
     set_class_count(cfg, classes)
     stock_cfg = with_stock_heads(cfg)
     arch = dict(stock_cfg.model.backbone.arch)

@@ -1,6 +1,7 @@
 from pathlib import Path
 
 import pytest
+from bundled_configs import bundled_config
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -8,7 +9,7 @@ from shiftvit_mm.errors import UserError
 from shiftvit_mm.reproduce.costs import count_flops
 from shiftvit_mm.reproduce.zoo import TABLES, read_rows
 from shiftvit_mm.reproduce.zoo_page import with_tables
-from shiftvit_mm.utils.config_files import CONFIG_ROOT, list_configs, load_config
+from shiftvit_mm.utils.config_files import CONFIG_ROOT, list_configs
 
 
 def test_the_metafile_lists_every_full_size_config():
@@ -63,14 +64,14 @@ def test_our_counts_agree_with_shiftvits_published_ones():
 )
 def test_the_metafile_holds_what_the_counter_finds(name):
     row = read_rows()[name]
-    cost = count_flops(load_config(row.config))
+    cost = count_flops(bundled_config(row.config))
     assert (cost.parameters, round(cost.gmacs, 3)) == (row.parameters, row.gmacs)
 
 
 def test_the_small_swin_has_the_small_shiftvits_compute():
     # At this size no window is padded.
     shift, swin = (
-        count_flops(load_config(f"quick/{name}", {"model.backbone.patch_size": 7})).gmacs
+        count_flops(bundled_config(f"quick/{name}", {"model.backbone.patch_size": 7})).gmacs
         for name in ("classifier", "classifier_swin")
     )
     assert swin == pytest.approx(shift, rel=0.06)
