@@ -19,7 +19,7 @@ class Accelerated(nn.Module):
 
 
 def have_hooks(modules: Iterable[nn.Module]) -> bool:
-    """Whether someone is watching these modules, so that a fused path must not bypass them."""
+    """Whether any of these modules has a hook, which a fused path would bypass."""
     return any(
         module._forward_hooks
         or module._forward_pre_hooks
@@ -30,6 +30,8 @@ def have_hooks(modules: Iterable[nn.Module]) -> bool:
 
 
 class Linear(nn.Linear, Accelerated):
+    """`nn.Linear`, through oneDNN on the CPU."""
+
     def forward(self, x: Tensor) -> Tensor:
         return super().forward(x) if self.impl == "reference" else linear(x, self.weight, self.bias)
 
@@ -43,6 +45,12 @@ class ImageNorm(nn.GroupNorm, Accelerated):
 
 
 def build_norm(norm_cfg: Config, channels: int) -> nn.Module:
+    """Build a normalisation layer, with `ImageNorm` in place of GroupNorm with one group.
+
+    Args:
+        norm_cfg: Its config, as for mmcv's `build_norm_layer`.
+        channels: The number of channels.
+    """
     norm = build_norm_layer(dict(norm_cfg), channels)[1]
     if type(norm) is nn.GroupNorm and norm.num_groups == 1 and norm.affine:
         return ImageNorm(1, channels, norm.eps).requires_grad_(norm.weight.requires_grad)
@@ -50,7 +58,14 @@ def build_norm(norm_cfg: Config, channels: int) -> nn.Module:
 
 
 def apply_norm(norm: nn.Module, x: Tensor) -> Tensor:
-    """Other norms stay the libraries' classes, by which SyncBN conversion knows them."""
+    """Normalise a channels-last map, in whichever layout the layer expects.
+
+    A wrapper class would hide BatchNorm from the conversion to SyncBN.
+
+    Args:
+        norm: A layer from `build_norm`.
+        x: A (N, H, W, C) map.
+    """
     if isinstance(norm, ImageNorm) or type(norm) is nn.LayerNorm:
         return norm(x)
     if isinstance(norm, nn.LayerNorm):
@@ -59,6 +74,13 @@ def apply_norm(norm: nn.Module, x: Tensor) -> Tensor:
 
 
 def apply_strided(conv: nn.Conv2d, x: Tensor) -> Tensor:
+    """Convolve a channels-last map, padded with zeros to a multiple of the stride.
+
+    Args:
+        conv: A convolution whose kernel is as large as its stride.
+        x: A (N, H, W, C) map.
+    """
+
     def convolve(part: Tensor) -> Tensor:
         padded = maps.pad_to_multiple(part, conv.stride[0]).contiguous()
         return conv(padded.permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
@@ -69,6 +91,8 @@ def apply_strided(conv: nn.Conv2d, x: Tensor) -> Tensor:
 
 
 class PatchEmbed(nn.Module):
+    """The stem: a convolution over patches that do not overlap, then a norm."""
+
     def __init__(self, in_channels: int, channels: int, patch_size: int, norm_cfg: Config) -> None:
         super().__init__()
         self.proj = nn.Conv2d(in_channels, channels, patch_size, stride=patch_size)
@@ -79,6 +103,8 @@ class PatchEmbed(nn.Module):
 
 
 class Mlp(Accelerated):
+    """Two linear layers with an activation between, and `ratio` times as many hidden units."""
+
     def __init__(self, channels: int, ratio: float, act_cfg: Config) -> None:
         super().__init__()
         self.fc1 = Linear(channels, int(channels * ratio))
@@ -120,6 +146,7 @@ class DropPath(nn.Module):
 
 
 def initialise(module: nn.Module) -> None:
+    """Swin's initial weights, for `nn.Module.apply`."""
     if isinstance(module, nn.Linear | nn.Conv2d):
         nn.init.trunc_normal_(module.weight, std=0.02)
         if module.bias is not None:
@@ -127,5 +154,5 @@ def initialise(module: nn.Module) -> None:
 
 
 def batch_norms(model: nn.Module) -> list[nn.Module]:
-    """mmengine's stand-in for SyncBN has no public base class."""
+    """Every BatchNorm in `model`. mmengine's stand-in for SyncBN has no public base class."""
     return [module for module in model.modules() if isinstance(module, _BatchNorm)]

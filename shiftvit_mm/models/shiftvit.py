@@ -41,7 +41,7 @@ IMPLS = ("auto", "reference", "fused")
 
 
 class ShiftBlock(nn.Module):
-    """The reference form. The shortcut carries the shifted map."""
+    """The block in plain PyTorch. The residual connection carries the shifted map."""
 
     def __init__(
         self, group: int, pixels: int, norm: nn.Module, mlp: Mlp, drop_path_rate: float
@@ -57,6 +57,7 @@ class ShiftBlock(nn.Module):
         return x + self.drop_path(self.mlp(apply_norm(self.norm2, x)))
 
     def fusable_weights(self) -> BlockWeights | None:
+        """The parameters, unless a hook or a replaced layer rules out the fused blocks."""
         norm, mlp = self.norm2, self.mlp
         if type(norm) is not ImageNorm or have_hooks((self, norm, mlp, self.drop_path)):
             return None
@@ -90,6 +91,8 @@ class ShiftStage(Stage, Accelerated):
 
 
 class Downsample(nn.Module):
+    """A norm, then a 2x2 convolution that halves the resolution and doubles the channels."""
+
     def __init__(self, channels: int, norm_cfg: Config) -> None:
         super().__init__()
         self.norm = build_norm(norm_cfg, channels)
@@ -102,7 +105,30 @@ class Downsample(nn.Module):
 @ROOT_MODELS.register_module()
 @MODELS.register_module()
 class ShiftViT(Pyramid):
-    """The ShiftViT backbone. `docs/backbones.md` describes the arguments."""
+    """The ShiftViT backbone. It returns a tuple of (N, C, H, W) maps, one for each output stage.
+
+    Args:
+        arch: "tiny", "small" or "base", with or without "_light", or a dict of `embed_dims`,
+            `depths` and, optionally, `mlp_ratio` and `shift_div`.
+        in_channels: The number of input channels.
+        patch_size: The stride of the patch embedding.
+        out_indices: The stages to return, in rising order. Later stages are frozen and do not run.
+        drop_path_rate: The last block's stochastic depth rate. It rises linearly from 0.
+        frozen_stages: 0 freezes the patch embedding, n also the first n stages, and -1 nothing.
+        with_cp: Whether to use gradient checkpointing, which saves memory and costs time.
+        norm_cfg: The normalisation layer. The default is GroupNorm with one group.
+        act_cfg: The MLP's activation. The default is GELU.
+        norm_eval: Whether BatchNorm keeps its running statistics fixed in training.
+        shift_pixels: How far the shifted channels move.
+        impl: "auto" takes the fused blocks where they can run, and "reference" is plain PyTorch.
+            "fused" raises an error where they cannot run, except in float32 on a supported GPU.
+        init_cfg: mmengine's initialisation config, such as a "Pretrained" checkpoint.
+
+    Example:
+        >>> backbone = ShiftViT("tiny", out_indices=(2, 3))
+        >>> [tuple(x.shape) for x in backbone(torch.zeros(1, 3, 224, 224))]
+        [(1, 384, 14, 14), (1, 768, 7, 7)]
+    """
 
     stem_keys = (OUR_STEM,)
     stage_type = ShiftStage
@@ -160,7 +186,7 @@ class ShiftViT(Pyramid):
         for module in self.modules():
             if isinstance(module, Accelerated):
                 module.impl = impl
-        # The settings that change the network and no tensor's shape travel with the weights.
+        # Settings that change the network but no tensor's shape are saved with the weights.
         per_pixel = isinstance(self.patch_embed.norm, nn.LayerNorm)
         groups = [stage.blocks[0].group for stage in self.layers]
         self._signature = [int(per_pixel), shift_pixels, *groups]
@@ -178,14 +204,14 @@ class ShiftViT(Pyramid):
         trunk["signature"] = torch.tensor(self._signature)
         super()._check_fit(trunk)
         if saved is None:
-            self._check_unsigned()
+            self._check_without_signature()
         elif (found := [round(value) for value in saved.tolist()]) != self._signature:
             raise UserError(
                 f"The checkpoint was trained with {_describe(found)}, but this model has "
                 f"{_describe(self._signature)}. Use its shift_div, shift_pixels and norm_cfg."
             )
 
-    def _check_unsigned(self) -> None:
+    def _check_without_signature(self) -> None:
         """The authors' files do not record their settings, so compare with the released ones."""
         per_pixel, pixels, group, *_ = self._signature
         if per_pixel:

@@ -1,4 +1,4 @@
-"""What torch is doing with the code that is running."""
+"""Which of torch's modes is active: compiling, tracing, exporting, autocast or autograd."""
 
 import torch
 from torch import Tensor
@@ -20,12 +20,13 @@ def needs_plain_ops() -> bool:
 
 
 def is_exporting() -> bool:
+    """Whether `torch.export` is tracing, rather than `torch.compile`."""
     # Under torch 2.11's compiler, the public is_exporting() is always true.
     return torch.compiler._is_exporting_flag
 
 
 def is_eager_cpu(x: Tensor) -> bool:
-    """Whether `x` is plain memory that any kernel may compute on."""
+    """Whether `x` is an ordinary CPU tensor with elements, and nothing is tracing."""
     is_eager = not (torch.compiler.is_compiling() or needs_plain_ops())
     return is_eager and type(x) is Tensor and x.is_cpu and x.numel() > 0
 
@@ -39,10 +40,11 @@ def compute_dtype(weight: Tensor) -> torch.dtype:
 
 
 def needs_grad(*tensors: Tensor | None) -> bool:
+    """Whether autograd would record an operation on these tensors."""
     return torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in tensors)
 
 
 def refuse_double_backward() -> None:
-    """Call from a hand-written backward pass, whose second derivative would be dropped unsaid."""
+    """Call from a hand-written backward pass, which would silently lose a second derivative."""
     if torch.is_grad_enabled():
         raise RuntimeError("The fast path has no second derivative. Set impl='reference'.")

@@ -84,6 +84,13 @@ def collect(model: nn.Module, outputs: Sequence[Tensor], input_grad: Any) -> Res
 
 
 def judge(found: Results, plain: Results, exact: Results) -> Verdict:
+    """Apply the rule to each kind of result.
+
+    Args:
+        found: From the kernels.
+        plain: From plain PyTorch at the same precision.
+        exact: From plain PyTorch in float64.
+    """
     errors = {
         name: [float((each[name] - truth).norm() / truth.norm()) for each in (found, plain)]
         for name, truth in exact.items()
@@ -111,7 +118,15 @@ def judge_model(
     run: Callable[[nn.Module, Tensor, str], Results] = run_model,
     **options: Any,
 ) -> Verdict:
-    """`run` is how the fused model is run, and `options` go to `build`."""
+    """Apply the rule to a whole ShiftViT.
+
+    Args:
+        arch: Its sizes.
+        images: Its input, on the device to be checked.
+        dtype: "bf16" or "fp16".
+        run: How the fused model is run.
+        options: Passed to `build`.
+    """
     device = images.device.type
     reference = build(arch, "reference", device, **options)
     plain = run_model(reference, images, dtype)

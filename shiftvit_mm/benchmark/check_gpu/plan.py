@@ -1,4 +1,4 @@
-"""The sizes of the checks: in earnest, and in a rehearsal through Triton's interpreter."""
+"""The sizes of the checks: on a GPU, and in Triton's interpreter for `--rehearse`."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass

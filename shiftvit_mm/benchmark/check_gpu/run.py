@@ -1,4 +1,4 @@
-"""Run the checks side by side while the peers compile, and then time on a quiet GPU."""
+"""Run the checks in parallel while the other models compile, and then time on an idle GPU."""
 
 import os
 import time
@@ -22,10 +22,10 @@ from ..report import Report
 from . import accuracy, integration, sanitizer, training
 from .compare import Verdict
 from .plan import FULL, REHEARSAL, Plan
-from .speed import COMPILED_MODELS, EAGER_MODELS, Race, Row
+from .speed import COMPILED_MODELS, EAGER_MODELS, Comparison, Row
 from .workers import describe_failure, run_check
 
-_SIDE_BY_SIDE = {
+_PARALLEL_CHECKS = {
     "sanitizer": sanitizer.check_sanitizer,
     "training": training.check_training,
     "compile": integration.check_compile,
@@ -34,11 +34,11 @@ _SIDE_BY_SIDE = {
     "ddp": integration.check_ddp,
     "cuda_graph": integration.check_cuda_graph,
 }
-PARTS = ("errors", *_SIDE_BY_SIDE, "speed", "large")
+PARTS = ("errors", *_PARALLEL_CHECKS, "speed", "large")
 _SHARE_BEFORE_TIMING = 0.6
 # Each of the many processes would otherwise take every core.
 _SHARING_CORES = {"OMP_NUM_THREADS": "1", "TORCHINDUCTOR_COMPILE_THREADS": "4"}
-_WORDS = {True: "ok", False: "FAILED", None: "not run"}
+_STATUS = {True: "ok", False: "FAILED", None: "not run"}
 _COLUMNS = {
     "ms": ("median ms", "{:.2f}"),
     "spread": ("spread", "{:.0%}"),
@@ -72,12 +72,18 @@ class Outcome:
             lines = [Report(self.machine, self.timings, _COLUMNS).table()]
         for name, verdict in self.verdicts.items():
             note = verdict.get("note") or "; ".join(verdict.get("failed", ()))
-            lines.append(f"{_WORDS[verdict['passed']]:8}{name}" + (f" ({note})" if note else ""))
+            lines.append(f"{_STATUS[verdict['passed']]:8}{name}" + (f" ({note})" if note else ""))
         return "\n".join(lines)
 
 
 def check_gpu(out: Path, *, only: Sequence[str] = PARTS, rehearse: bool = False) -> Outcome:
-    """Run the parts in `only`, and write the outcome to the JSON file `out`."""
+    """Check and time the Triton kernels.
+
+    Args:
+        out: The JSON file for the outcome. It must not exist.
+        only: Which of `PARTS` to run.
+        rehearse: Whether to run at toy sizes on the CPU, in Triton's interpreter.
+    """
     check_choices("part", only, PARTS)
     if out.exists():
         raise UserError(f"{out} exists. Pass another --out.")
@@ -114,12 +120,12 @@ def _run(plan: Plan, only: Sequence[str], pool: ThreadPoolExecutor, outcome: Out
         for arch in plan.archs
         if "errors" in only
     }
-    checks |= {name: check for name, check in _SIDE_BY_SIDE.items() if name in only}
+    checks |= {name: check for name, check in _PARALLEL_CHECKS.items() if name in only}
     running = {
         name: pool.submit(run_check, check, plan, ready_by) for name, check in checks.items()
     }
-    races = [
-        Race(
+    comparisons = [
+        Comparison(
             Case(plan.arch, shape, plan.dtype, train, torch.device(plan.device)),
             plan,
             pool,
@@ -128,19 +134,19 @@ def _run(plan: Plan, only: Sequence[str], pool: ThreadPoolExecutor, outcome: Out
         for train, shape in product((False, True), plan.timed_shapes)
         if "speed" in only
     ]
-    for race in races:
-        race.enter(COMPILED_MODELS, ready_by)
+    for comparison in comparisons:
+        comparison.start_models(COMPILED_MODELS, ready_by)
     for name, future in running.items():
         outcome.record({name: future.result()})
-    wait([entrant for race in races for entrant in race.entrants.values()])
+    wait([worker for comparison in comparisons for worker in comparison.workers.values()])
 
-    for race in races:
+    for comparison in comparisons:
         try:
-            with race:
-                race.enter(EAGER_MODELS, deadline)
-                rows, verdicts = race.run()
+            with comparison:
+                comparison.start_models(EAGER_MODELS, deadline)
+                rows, verdicts = comparison.run()
         except Exception as error:
-            rows, verdicts = [], {str(race.case): describe_failure(error)}
+            rows, verdicts = [], {str(comparison.case): describe_failure(error)}
         outcome.timings += rows
         outcome.record(verdicts)
     if "large" in only:  # Last and alone, for the memory that it takes.

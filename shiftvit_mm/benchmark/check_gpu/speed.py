@@ -1,4 +1,4 @@
-"""Time the fused model beside its peers, and hold the times against the goals."""
+"""Time the fused model beside other models, and compare the ratios with the goals."""
 
 from collections.abc import Callable, Mapping
 from concurrent.futures import Executor, Future
@@ -17,7 +17,7 @@ from ..machine import saved_bytes
 from ..timing import interleave, time_once
 from .compare import DTYPES, Verdict
 from .plan import Plan
-from .workers import describe_failure, refuse_late_start, time_limit
+from .workers import check_deadline, describe_failure, time_limit
 
 _BASELINE = "baseline" + COMPILED
 _STOCK_SWINS = ("timm-swin" + COMPILED, "mmdet-swin")
@@ -46,7 +46,7 @@ _TRAINING_GOALS = (
 )
 
 
-class _Entrant(Contender):
+class _TimedModel(Contender):
     """A contender that gives the GPU's memory back between its turns, so that all fit at once."""
 
     def __init__(self, name: str, case: Case, plan: Plan, ready_by: float, done_by: float) -> None:
@@ -90,33 +90,33 @@ def _build(name: str, case: Case, plan: Plan) -> nn.Module:
     return BaselineShiftViT(**arch) if name == "baseline" else BUILDERS[name](case)
 
 
-class Race(ExitStack):
-    """One case's models, each in a process that lives until the race is closed."""
+class Comparison(ExitStack):
+    """One case's models, each in a process that lives until this is closed."""
 
     def __init__(self, case: Case, plan: Plan, pool: Executor, deadline: float) -> None:
         super().__init__()
         self.case, self.plan, self.pool, self.deadline = case, plan, pool, deadline
-        self.entrants: dict[str, Future[Call]] = {}
+        self.workers: dict[str, Future[Call]] = {}
 
-    def enter(self, names: tuple[str, ...], ready_by: float) -> None:
+    def start_models(self, names: tuple[str, ...], ready_by: float) -> None:
         """Build these models, and compile those that are to be, in the background."""
 
         def start(name: str) -> Call:
-            refuse_late_start(ready_by)
+            check_deadline(ready_by)
             arguments = (name, self.case, self.plan, ready_by, self.deadline)
-            return self.enter_context(isolated(_Entrant, *arguments))
+            return self.enter_context(isolated(_TimedModel, *arguments))
 
-        self.entrants |= {name: self.pool.submit(start, name) for name in names}
+        self.workers |= {name: self.pool.submit(start, name) for name in names}
 
     def run(self) -> tuple[list[Row], dict[str, Verdict]]:
         """A row for each model that ran, and verdicts on the goals and on those that did not."""
         calls, verdicts = {}, {}
-        for entrant in self.entrants.values():
-            entrant.exception()  # Waits, so that nothing is timed beside a process that starts.
-        for name, entrant in self.entrants.items():
+        for worker in self.workers.values():
+            worker.exception()  # Waits, so that nothing is timed beside a process that starts.
+        for name, worker in self.workers.items():
             try:
-                entrant.result()("time")
-                calls[name] = entrant.result()
+                worker.result()("time")
+                calls[name] = worker.result()
             except Exception as error:
                 verdicts[f"{self.case}: {name}"] = describe_failure(error)
         timers = {name: partial(call, "time") for name, call in calls.items()}

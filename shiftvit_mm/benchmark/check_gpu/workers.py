@@ -22,7 +22,7 @@ def time_limit(deadline: float) -> Iterator[None]:
         signal.setitimer(signal.ITIMER_REAL, 0)
 
 
-def refuse_late_start(deadline: float) -> None:
+def check_deadline(deadline: float) -> None:
     if time.time() >= deadline:
         raise TimeoutError("No time was left to start.")
 
@@ -45,7 +45,7 @@ class _Check:
 
 def run_check(check: Callable[[Plan], Verdict], plan: Plan, deadline: float) -> Verdict:
     try:
-        refuse_late_start(deadline)
+        check_deadline(deadline)
         with isolated(_Check, check, plan, deadline) as call:
             return call("run")
     except Exception as error:

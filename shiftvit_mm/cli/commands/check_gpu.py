@@ -1,7 +1,7 @@
 """Check and time the Triton kernels on an NVIDIA GPU.
 
 Compares them with the reference, runs them under torch.compile, DDP, a CUDA graph and
-compute-sanitizer, and times them beside their peers. Stops within 15 minutes, writes JSON, and
+compute-sanitizer, and times them beside other models. Stops within 15 minutes, writes JSON, and
 exits with 1 if anything failed.
 
 Example:

@@ -16,6 +16,14 @@ from ..modes import compute_dtype, needs_grad, refuse_double_backward
 def shift_blocks(
     x: Tensor, blocks: Sequence[BlockWeights], keeps: Sequence[Tensor | None], s: ShiftSettings
 ) -> Tensor:
+    """Run a stage's blocks in the autocast type, or else in that of their weights.
+
+    Args:
+        x: A (N, H, W, C) map.
+        blocks: Each block's parameters.
+        keeps: Each block's drop-path factors, of shape (N, 1, 1, 1), or None for ones.
+        s: The shift, and the norm's epsilon.
+    """
     dtype = compute_dtype(blocks[0].fc1_weight)
     gain, offset, weight1, bias1, weight2, bias2 = map(torch.stack, zip(*blocks, strict=True))
     # The norm's weight and bias join fc1's here, where autograd finds their gradients.
@@ -28,6 +36,14 @@ def shift_blocks(
 
 
 def image_norm(x: Tensor, weight: Tensor, bias: Tensor, eps: float) -> Tensor:
+    """GroupNorm with one group.
+
+    Args:
+        x: A (N, H, W, C) map in 16 bits.
+        weight: Each channel's scale.
+        bias: Each channel's offset.
+        eps: Added to the variance.
+    """
     return norm_op(x, weight.float(), bias.float(), eps)[0]
 
 
