@@ -77,8 +77,8 @@ class Backbone(BaseModule):
         rest: Tensors = {}
         for name, tensor in tensors.items():
             short = name.removeprefix(prefix)
-            in_trunk = name.startswith(prefix) and not _OUTSIDE_BACKBONE.match(short)
-            (trunk if in_trunk else rest)[short] = tensor
+            is_backbone = name.startswith(prefix) and not _OUTSIDE_BACKBONE.match(short)
+            (trunk if is_backbone else rest)[short] = tensor
         trunk = self.translate(trunk)
         self._check_fit(trunk)
         return {PREFIX + name: tensor for name, tensor in trunk.items()} | rename(rest, _CLASSIFIER)

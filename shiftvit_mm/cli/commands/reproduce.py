@@ -15,16 +15,17 @@ from .. import options
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("table", help="imagenet, coco, ade20k, ablations or attention_removal")
-    parser.add_argument(
+    add = parser.add_argument
+    add("table", help="imagenet, coco, ade20k, ablations or attention_removal")
+    add(
         "--rows",
         nargs="+",
         default=[],
         metavar="PATTERN",
         help="only these rows: a whole name, or a part of one in which * stands for anything",
     )
-    parser.add_argument("--data", type=Path, metavar="DIR", help="the table's dataset")
-    parser.add_argument(
+    add("--data", type=Path, metavar="DIR", help="the table's dataset")
+    add(
         "--data-for",
         nargs=2,
         action="append",
@@ -32,7 +33,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         metavar=("DATASET", "DIR"),
         help="another dataset that the rows need: imagenet, coco, ade20k or cifar100",
     )
-    parser.add_argument(
+    add(
         "--checkpoint",
         nargs=2,
         action="append",
@@ -40,26 +41,22 @@ def add_arguments(parser: ArgumentParser) -> None:
         metavar=("ROW", "SRC"),
         help="score these weights in place of training ROW, or start from them if ROW pretrains",
     )
-    parser.add_argument(
+    add(
         "--work-dir",
         type=Path,
         default="work_dirs/reproduce",
         metavar="DIR",
         help="default: %(default)s",
     )
-    parser.add_argument(
-        "--quick", action="store_true", help="small models, on generated data where none is given"
-    )
-    parser.add_argument(
-        "--iters", type=int, metavar="N", help="optimizer steps per row, which makes it a trial"
-    )
-    parser.add_argument(
+    add("--quick", action="store_true", help="small models, on generated data where none is given")
+    add("--iters", type=int, metavar="N", help="optimizer steps per row, which makes it a trial")
+    add(
         "--gpus",
         type=int,
         metavar="N",
         help="processes per row (default: every GPU; 8 with --slurm; 1 with --quick)",
     )
-    parser.add_argument(
+    add(
         "--memory-gb",
         type=float,
         default=10,
