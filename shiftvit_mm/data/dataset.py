@@ -154,7 +154,7 @@ class LoadImage:
 
     def _read(self, results: dict[str, Any]) -> np.ndarray:
         path = results["img_path"]
-        if results["is_plain"]:
+        if results["is_plain"] and not self.pixels.bands:
             image = decode_plain(path)
         else:
             image = decode_image(path, upright=results["upright"], pixels=self.pixels)

@@ -5,6 +5,7 @@ recipes, and tifffile and imagecodecs what Pillow would cut down to 8 bits or th
 """
 
 import os
+import re
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -27,6 +28,8 @@ MAX_ASPECT_RATIO = 200
 EIGHT_BIT = PixelFormat()
 
 _JPEG_START, _JPEG_END = b"\xff\xd8\xff", b"\xff\xd9"
+# The frame header of a JPEG of 9 to 16 bits, which Pillow does not know, with its height and width.
+_DEEP_JPEG = re.compile(rb"\xff[\xc1-\xc3]\x00.[\x09-\x10](..)(..)", re.DOTALL)
 _SIGNATURES = (_JPEG_START, b"\x89PNG", b"GIF8", b"RIFF", b"BM", *tiff.SIGNATURES)
 # A file that ends as its format must is whole, which spares decoding it.
 _ENDINGS = {"JPEG": _JPEG_END, "MPO": _JPEG_END, "PNG": b"IEND\xaeB`\x82"}
@@ -281,7 +284,9 @@ def _read_tiff(path: StrPath, file: Any) -> tuple[Header, Raster]:
             undo = {6: 8, 8: 6}.get(orientation, orientation)
             raster = raster._replace(values=_turn(raster.values, undo))
         else:
-            raise UnreadableImageError(path, "has a rare colour space. Save it as RGB or grey.")
+            raise UnreadableImageError(
+                path, "is a rare kind of TIFF. Save it as RGB or grey, with LZW."
+            )
     if raster.values.dtype.kind == "c":
         raise UnreadableImageError(path, "holds complex numbers. Save their magnitude.")
     header = Header(
@@ -295,13 +300,15 @@ def _read_tiff(path: StrPath, file: Any) -> tuple[Header, Raster]:
 
 
 def _read_unidentified(path: StrPath, start: bytes, file: Any) -> tuple[Header, Raster]:
-    if start.startswith(_JPEG_START):  # Pillow knows no JPEG of 12 or 16 bits.
+    if start.startswith(_JPEG_START):
         file.seek(0)
-        if (content := file.read()).endswith(_JPEG_END):
+        content = file.read()
+        if content.endswith(_JPEG_END) and (frame := _DEEP_JPEG.search(content)):
+            _check_size(path, int.from_bytes(frame[1]) * int.from_bytes(frame[2]))
             raster = Raster(np.atleast_3d(imagecodecs.jpeg8_decode(content)))
             height, width = raster.values.shape[:2]
             return _describe(Header(width, height, 1, is_plain=False), raster), raster
     if len(start) < 16 or start.startswith(_SIGNATURES) or b"ftypavif" in start:
         raise UnreadableImageError(path, _DAMAGED)
-    kind = "HEIC, which cannot be read" if b"ftyp" in start else "in no known image format"
+    kind = "HEIC, which cannot be read" if b"ftyp" in start else "in no format that can be read"
     raise UnreadableImageError(path, f"is {kind}. Save it as JPEG, PNG or TIFF, or remove it.")

@@ -4,7 +4,7 @@ from math import prod
 from typing import Any
 
 import numpy as np
-from tifffile import EXTRASAMPLE, PHOTOMETRIC, TiffFile
+from tifffile import EXTRASAMPLE, PHOTOMETRIC, TIFF, TiffFile
 
 from .pixels import Raster, looks_like_alpha
 
@@ -32,7 +32,9 @@ class Tiff:
     @property
     def holds_intensities(self) -> bool:
         """False for a palette, inks and the like, which Pillow turns into colours."""
-        return self._page.photometric in _INTENSITIES and self._page.bitspersample >= 8
+        page = self._page
+        is_known = page.photometric in _INTENSITIES and page.compression in TIFF.DECOMPRESSORS
+        return is_known and page.bitspersample >= 8
 
     def read(self) -> Raster:
         page, values = self._page, self._source.asarray(maxworkers=1)

@@ -86,6 +86,14 @@ def test_more_than_three_bands_need_a_choice(tmp_path, count):
     np.testing.assert_array_equal(image, values[..., [1, 0, 3]])
 
 
+def test_bands_are_picked_from_plain_photos_too(tmp_path):
+    for name in ("a/0.png", "a/1.png", "b/0.png", "b/1.png"):
+        save_image(tmp_path / name, np.dstack([LEVELS, LEVELS // 2, LEVELS // 3]))
+    cfg = classification_config()
+    cfg.bands = [2, 2, 2]
+    assert (Run(cfg, tmp_path).samples("train")[0]["img"] == LEVELS[..., None] // 2).all()
+
+
 def test_gifs_are_a_class_and_a_strip_is_named(tmp_path):
     write_classes(tmp_path, "ab")
     for number in range(2):

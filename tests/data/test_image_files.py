@@ -34,7 +34,7 @@ def test_images_are_turned_upright(tmp_path, orientation, suffix):
     assert check_image(path).upright_size == upright.size
 
 
-@pytest.mark.parametrize("suffix", ["jpg", "png", "webp", "bmp"])
+@pytest.mark.parametrize("suffix", ["jpg", "png", "webp", "bmp", "tif", "gif", "avif"])
 @pytest.mark.parametrize("share", [0, 0.02, 0.6])
 @pytest.mark.parametrize("read", [read_image, check_image])
 def test_a_cut_image_is_named(tmp_path, read, share, suffix):
