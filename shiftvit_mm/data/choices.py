@@ -44,7 +44,9 @@ class Choices(PixelFormat):
         """Read what `to_dict` wrote, which is not trusted."""
         if not isinstance(stored, Mapping):
             raise UserError(f"{origin} has `choices` that are no dict. Use an intact copy of it.")
-        values = {key: tuple(v) if isinstance(v, list) else v for key, v in stored.items()}
+        values: dict[str, Any] = {
+            key: tuple(v) if isinstance(v, list) else v for key, v in stored.items()
+        }
         for key, value in values.items():
             is_valid, expected = _VALID.get(key, (lambda _: False, "left out"))
             if not is_valid(value):
@@ -100,7 +102,7 @@ class Choices(PixelFormat):
         if self.max_detections > COCO_LIMIT:
             lines.append(
                 f"Some images are crowded, so the limit on detections is {self.max_detections:,} "
-                f"an image, not {COCO_LIMIT}. The metric's limit follows the data too."
+                f"an image, not {COCO_LIMIT}."
             )
         return lines
 

@@ -11,7 +11,7 @@ from ..registry import DATASETS
 from ..utils.config import entries_in, metrics_in, path_in, steps_named, type_of
 from .corpus import Corpus, Sample, Split
 from .dataset import CorpusDataset
-from .detection_limit import HIGHEST_LIMIT, detection_limit
+from .detection_limit import COCO_LIMIT, HIGHEST_LIMIT, detection_limit
 from .formats.coco import CocoCorpus
 from .formats.coco_objects import coco_segmentation
 from .source import Location
@@ -98,6 +98,8 @@ def fit_config(cfg: Config, corpus: CocoCorpus, datasets: dict[str, dict[str, An
             cfg[f"{name}_evaluator"] = _evaluator(cfg.get(f"{name}_evaluator"), dataset, with_masks)
     for step in steps_named("LoadAnnotations", cfg.get("tta_pipeline")):
         step["with_mask"] = False
+    if (limit := detection_limit(corpus, "val")) > COCO_LIMIT:
+        notes.append(f"The metric scores up to {limit:,} detections an image, not {COCO_LIMIT}.")
     if "train" in datasets and "train" in corpus.splits:
         passes = _passes(corpus.splits["train"], datasets["train"].get("filter_cfg"))
         if left_out := int((~passes).sum()):

@@ -121,9 +121,7 @@ def convert_image(
                 f"{name} must be numbers, height x width x 3 (RGB), height x width (grey) or "
                 f"height x width x bands, not {image.dtype} of shape {image.shape}."
             )
-        values = np.atleast_3d(image * np.uint8(255) if image.dtype == bool else image)
-        is_rgba = values.shape[2] in (2, 4) and values.size and looks_like_alpha(values[..., -1])
-        raster = Raster(values, bool(is_rgba))
+        raster = _untagged(np.atleast_3d(image * np.uint8(255) if image.dtype == bool else image))
     pixels.check(name, raster)
     return _turn(pixels.to_rgb(raster), orientation).copy()
 
@@ -154,10 +152,11 @@ def read_raster(path: StrPath) -> tuple[Header, Raster]:
             raster = Raster(np.atleast_3d(imagecodecs.png_decode(file.read())), header.has_alpha)
         elif image.format in _ENDINGS and header.band_count == 3:
             raster = Raster(cv2.cvtColor(decode_plain(path), cv2.COLOR_BGR2RGB))
-        elif image.format in ("PPM", "JPEG2000"):
-            values = np.atleast_3d(_opencv(path, cv2.IMREAD_UNCHANGED))
-            order = [2, 1, 0, 3][: values.shape[2]] if values.shape[2] > 1 else [0]
-            raster = Raster(values[..., order], has_alpha=len(order) == 4)
+        elif image.format == "PPM":
+            raster = Raster(np.atleast_3d(_opencv(path, cv2.IMREAD_UNCHANGED))[..., ::-1])
+        elif image.format == "JPEG2000":
+            file.seek(0)
+            raster = _untagged(np.atleast_3d(imagecodecs.jpeg2k_decode(file.read())))
         else:
             raster = _from_pillow(image)
         return _describe(header, raster), raster
@@ -268,7 +267,14 @@ def _from_pillow(image: Image.Image) -> Raster:
     if not image.has_transparency_data:
         return Raster(np.asarray(image.convert("RGB")))
     values = np.asarray(image.convert("RGBA"))
-    return Raster(values, image.format != "TIFF" or looks_like_alpha(values[..., -1]))
+    if image.format in ("BMP", "TGA") and not values[..., -1].any():
+        return Raster(values[..., :-1])  # Their fourth byte is often mere padding.
+    return _untagged(values) if image.format == "TIFF" else Raster(values, has_alpha=True)
+
+
+def _untagged(values: np.ndarray) -> Raster:
+    may_have_alpha = values.shape[2] in (2, 4) and values.size > 0
+    return Raster(values, may_have_alpha and looks_like_alpha(values[..., -1]))
 
 
 def _read_tiff(path: StrPath, file: Any) -> tuple[Header, Raster]:

@@ -46,7 +46,7 @@ def looks_like_alpha(band: np.ndarray) -> bool:
     """Tell opacity from a measurement such as infrared, which TIFF writers often tag as alpha."""
     visible = np.count_nonzero(band)
     opaque = np.count_nonzero(band == _opaque(band))
-    return opaque >= _LEAST_OPAQUE_SHARE * visible or band.min() == band.max()
+    return bool(opaque >= _LEAST_OPAQUE_SHARE * visible or band.min() == band.max())
 
 
 def _opaque(band: np.ndarray) -> float:

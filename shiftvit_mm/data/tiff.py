@@ -18,7 +18,7 @@ class Tiff:
     def __init__(self, file: TiffFile) -> None:
         self._page: Any = file.pages.first
         self._source, self._band_axis = self._page, self._page.axes.find("S")
-        series = file.series[0]
+        series: Any = file.series[0]
         if self._page.ndim == 2 and series.ndim == 3 and self.holds_intensities:
             # A height x width x bands array that was saved without tags has a page for each row.
             by_row = series.kind == "shaped" and series.shape[2] < min(series.shape[:2])
@@ -44,7 +44,10 @@ class Tiff:
         if page.photometric == PHOTOMETRIC.MINISWHITE and values.dtype.kind == "u":
             values[..., :1] = 2**page.bitspersample - 1 - values[..., :1]
         last = page.extrasamples[-1] if page.extrasamples else None
-        is_tagged = last in (EXTRASAMPLE.ASSOCALPHA, EXTRASAMPLE.UNASSALPHA)
+        # OpenCV writes RGBA without a tag.
+        is_tagged = last in (EXTRASAMPLE.ASSOCALPHA, EXTRASAMPLE.UNASSALPHA) or (
+            last is None and page.photometric == PHOTOMETRIC.RGB
+        )
         return Raster(
             values,
             has_alpha=is_tagged and values.shape[2] in (2, 4) and looks_like_alpha(values[..., -1]),

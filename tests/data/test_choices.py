@@ -283,6 +283,7 @@ def test_both_limits_on_detections_follow_crowded_images(tmp_path):
     save_image(tmp_path / "d/val/1.jpg", LEVELS)
     run = Run(untrained.config("detection"), write_coco(tmp_path / "d", train=content, val=content))
     assert said(run, "limit on detections is 500")
+    assert said(run, "metric scores up to 500")
     limits = run.cfg.model.test_cfg
     assert (limits.rcnn.max_per_img, limits.rpn.max_per_img) == (500, 1000)
     write_json(tmp_path / "r.json", [dict(entry, score=0.9) for entry in content["annotations"]])

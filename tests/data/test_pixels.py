@@ -4,6 +4,7 @@ import io
 import pickle
 import struct
 
+import cv2
 import imagecodecs
 import numpy as np
 import pytest
@@ -153,7 +154,7 @@ def test_twelve_bits_in_other_formats(tmp_path, kind, count):
     assert (rgb_of(tmp_path / "a", pixels) == levels).all()
 
 
-@pytest.mark.parametrize("suffix", ["png", "gif", "webp", "tif", "avif"])
+@pytest.mark.parametrize("suffix", ["png", "gif", "webp", "tif", "jp2", "avif"])
 def test_strokes_on_a_transparent_ground_lie_on_mid_grey(tmp_path, suffix):
     rgba = np.zeros((16, 16, 4), np.uint8)
     rgba[:, 8:, 3] = 255
@@ -162,6 +163,12 @@ def test_strokes_on_a_transparent_ground_lie_on_mid_grey(tmp_path, suffix):
         readings = rgb_of(path), convert_image(image, EIGHT_BIT), convert_image(rgba, EIGHT_BIT)
     for reading in readings:
         np.testing.assert_allclose(reading, np.repeat(expected, 3, 2), atol=3 * (suffix == "avif"))
+
+
+@pytest.mark.parametrize(("name", "padding"), [("a.bmp", 0), ("a.tif", 255)])
+def test_a_fourth_band_that_only_pads_is_left_out(tmp_path, name, padding):
+    cv2.imwrite(tmp_path / name, np.dstack([noise(), np.full((6, 9), padding, np.uint8)]))
+    np.testing.assert_array_equal(read_image(tmp_path / name), noise())
 
 
 @pytest.mark.parametrize("suffix", ["gif", "tif", "png"])
