@@ -7,8 +7,15 @@ import torch
 from mmengine import Config
 
 from ..checkpoint.format import read_checkpoint
+from ..inference.memory import check_activations
 from ..inference.predictor import Predictor
-from ..inference.recipe import configured_classes, stored_config, stored_recipe, trusted_recipe
+from ..inference.recipe import (
+    configured_classes,
+    guarded_build,
+    stored_config,
+    stored_recipe,
+    trusted_recipe,
+)
 from ..ops.dispatch import inference_dtype, select_device
 from ..tasks import task_of
 from ..utils.config import set_class_count
@@ -40,8 +47,11 @@ def load(
     content = read_checkpoint(checkpoint)
     if config is None:
         stored = stored_config(content.meta)
-        spec = task_of(stored).inference
-        return Predictor(spec, stored_recipe(stored, spec), content, target, dtype, {})
+        spec, recipe = task_of(stored).inference, stored_recipe(stored)
+        with guarded_build(stored, content):
+            predictor = Predictor(spec, recipe, content, target, dtype, {})
+            check_activations(recipe.to_dict(), predictor.model, len(predictor.classes.names))
+        return predictor
     cfg = load_config(config)
     spec = task_of(cfg).inference
     if classes := content.classes:

@@ -1,113 +1,139 @@
 """What a checkpoint's own config may ask for.
 
 A config is a program: mmengine imports any dotted `type`, mmcv and mmpretrain pass some strings to
-`eval`, and others name files or URLs. So numbers are allowed freely, and text only where it is
-listed for its key.
+`eval`, and others name files or URLs. So text is allowed only where it is listed for its key.
+`benchmarks/allow_list.py` derives the libraries' part of the list; `memory.py` limits the numbers.
 """
 
+import functools
+import json
 import reprlib
 from collections.abc import Collection, Iterator, Mapping
 from itertools import islice
+from pathlib import Path
 from typing import Any, NoReturn
 
 from ..errors import UserError
 
-# For each key, the types that a dict under it may name.
-Types = Mapping[str, Collection[str]]
+DERIVED_LIST = Path(__file__).with_name("allow_list.json")
+# These are cut out before anything is built, so the files that they name are never read.
+CUT_KEYS = {"init_cfg", "pretrained", "backend_args", "file_client_args"}
+LIBRARIES = ("mmdet", "mmseg", "mmpretrain")
 
-_COMMON_TYPES: Types = {
-    "backbone": {
-        "ResNet",
-        "ResNetV1c",
-        "ShiftViT",
-        "shiftvit_mm.ShiftViT",
-        "shiftvit_mm.SwinTransformer",
-        "shiftvit_mm.VisionTransformer",
-    },
+_INITIALISERS = (
+    "Caffe2Xavier",
+    "Constant",
+    "Kaiming",
+    "Normal",
+    "TruncNormal",
+    "Uniform",
+    "Xavier",
+)
+# For each key, what the shipped configs do not show. `shiftvit_mm.X` is allowed wherever X is.
+_MORE_TYPES: Mapping[str, Collection[str]] = {
+    "backbone": {"ShiftViT", "shiftvit_mm.SwinTransformer", "shiftvit_mm.VisionTransformer"},
+    "data_preprocessor": {"ClsDataPreprocessor"},
     "norm_cfg": {"BN", "SyncBN", "GN", "LN"},
     "act_cfg": {"GELU", "ReLU", "SiLU"},
-    "init_cfg": {"Pretrained", "Constant", "Kaiming", "Normal", "TruncNormal", "Xavier"},
+    "init_cfg": {"Pretrained", *_INITIALISERS},
+    "override": _INITIALISERS,
+    "pipeline": {"LoadAnnotations"},
 }
 _SIZES = ("tiny", "small", "base")
-_WORDS: Mapping[str, Collection[str]] = {
+_MORE_WORDS: Mapping[str, Collection[str]] = {
+    "_scope_": LIBRARIES,
     "arch": {form.format(size) for size in _SIZES for form in ("{}", "{}_light", "deit_{}")},
-    "out_type": {"cls_token", "featmap"},
+    "out_type": {"featmap", "raw"},
     "mask_format": {"bitmap", "rle"},
-    "style": {"pytorch", "caffe"},
     "impl": {"auto", "reference", "fused"},
-    "mode": {"whole", "slide", "original", "classy_vision"},
+    "mode": {"whole", "slide"},
     "edge": {"short", "long", "width", "height"},
     "backend": {"cv2", "pillow"},
     "interpolation": {"nearest", "bilinear", "bicubic", "area", "lanczos"},
     "color_type": {"color"},
-    "meta_keys": {
-        *("img_id", "img_path", "ori_shape", "img_shape", "pad_shape", "scale_factor"),
-        *("flip", "flip_direction"),
-    },
+    "meta_keys": {"pad_shape", "flip", "flip_direction"},
 }
-# These are cut out before the model is built, so the files that they name are never read.
-INITIAL_WEIGHT_KEYS = {"init_cfg", "pretrained"}
-_MOST_ENTRIES = 20_000
+_MOST_ENTRIES = 50_000
 _DEEPEST = 16
-_LARGEST_SIDE = 16_384
-_SIDE_KEYS = {"scale", "size", "crop_size", "size_divisor", "pad_size_divisor"}
 
-_Place = tuple[str, ...]
+Place = tuple[str, ...]
 
 
-def stock_or_ours(*names: str) -> set[str]:
-    """Library types, and our subclasses of the same names."""
-    return {*names, *(f"shiftvit_mm.{name}" for name in names)}
+def check_allowed(parts: Mapping[str, Any], library: str) -> None:
+    """Refuse a config unless all text in it is on the list.
 
-
-LOADERS = stock_or_ours("LoadImageFromFile", "LoadAnnotations")
-
-
-def check_allowed(parts: Mapping[str, Any], types: Types, library: str) -> None:
-    """Refuse `parts` of a config unless all in them is on the common list or in `types`."""
-    # A pickle can repeat one list without end at no cost, hence the limit on entries.
-    leaves = list(islice(_leaves(parts, ()), _MOST_ENTRIES + 1))
-    if len(leaves) > _MOST_ENTRIES:
+    Args:
+        parts: Its `model`, `data_preprocessor` and `pipeline`.
+        library: Its `default_scope`.
+    """
+    found = list(islice(leaves(parts), _MOST_ENTRIES + 1))
+    if len(found) > _MOST_ENTRIES:
         refuse(f"has more than {_MOST_ENTRIES} entries")
-    for place, value in leaves:
-        is_scope = place[-1] == "_scope_" and value == library
-        if not (is_scope or _is_allowed(place, value, {**_COMMON_TYPES, **types})):
+    for place, value in found:
+        if not _is_allowed(place, value, library):
             refuse(f"sets {'.'.join(place)} to {reprlib.repr(value)}, which is not allowed")
 
 
 def refuse(reason: str) -> NoReturn:
+    """Raise the error for a checkpoint's config. `reason` completes "The config ..."."""
     raise UserError(
         f"The checkpoint's config {reason}. Nothing in it was run. If you trust the model, pass "
         "its config file with --config (config= in Python)."
     )
 
 
-def _leaves(value: Any, place: _Place, depth: int = 0) -> Iterator[tuple[_Place, Any]]:
+def is_loader(key: str, name: str) -> bool:
+    """Whether a type under `key` is a step that reads files. Prediction never builds those."""
+    return key == "pipeline" and name.startswith("Load")
+
+
+def leaves(value: Any, place: Place = (), depth: int = 0) -> Iterator[tuple[Place, Any]]:
+    """Yield all that is not a built-in container, each with the keys that lead to it."""
     if depth > _DEEPEST:
         refuse(f"is nested more than {_DEEPEST} deep")
-    if not isinstance(value, Mapping | list | tuple):
+    if type(value) not in (dict, list, tuple):
         yield place, value
     elif not value:
         yield place, None
-    elif isinstance(value, Mapping):
+    elif isinstance(value, dict):
         for key, item in value.items():
-            if not (isinstance(key, str) and key.isidentifier()):
+            if not (CUT_KEYS.intersection(place) or (isinstance(key, str) and key.isidentifier())):
                 refuse(f"has the key {reprlib.repr(key)}, which is not allowed")
-            yield from _leaves(item, (*place, key), depth + 1)
+            yield from leaves(item, (*place, str(key)), depth + 1)
     else:
         for item in value:
-            yield from _leaves(item, place, depth + 1)
+            yield from leaves(item, place, depth + 1)
 
 
-def _is_allowed(place: _Place, value: Any, types: Types) -> bool:
+@functools.cache
+def derived_list() -> Mapping[str, Mapping[str, list[str]]]:
+    """For each library its types by key, and under "words" all other text by key."""
+    return json.loads(DERIVED_LIST.read_text(encoding="utf-8"))
+
+
+def _is_allowed(place: Place, value: Any, library: str) -> bool:
     key = place[-1]
     if key == "type":
-        return isinstance(value, str) and value in types.get(place[-2], ())
+        is_nested_pipeline = place[-2] == "pipeline" and len(place) > 2
+        return not is_nested_pipeline and _is_allowed_type(place[-2], value, library)
     if isinstance(value, str):
-        if place == ("custom_imports", "imports"):
-            return value.partition(".")[0] == "shiftvit_mm"  # Checked, but never imported.
-        is_cut_out = place[0] == "model" and not INITIAL_WEIGHT_KEYS.isdisjoint(place)
-        return is_cut_out or value in _WORDS.get(key, ())
-    if isinstance(value, int | float):
-        return key not in _SIDE_KEYS or value <= _LARGEST_SIDE
-    return value is None
+        words = (*derived_list()["words"].get(key, ()), *_MORE_WORDS.get(key, ()))
+        return value in words or not CUT_KEYS.isdisjoint(place)
+    return value is None or isinstance(value, int | float)
+
+
+def _is_allowed_type(key: str, name: Any, library: str) -> bool:
+    if not isinstance(name, str):
+        return False
+    scope, _, short = name.rpartition(".")
+    if name in _listed_types(key, library):
+        return True
+    if scope in LIBRARIES:
+        return short in _listed_types(key, scope)
+    return scope == "shiftvit_mm" and short in _listed_types(key, library)
+
+
+def _listed_types(key: str, library: str) -> tuple[str, ...]:
+    types = derived_list()[library]
+    losses = types.get("loss", ()) if key.startswith("loss_") else ()
+    return (*types.get(key, ()), *losses, *_MORE_TYPES.get(key, ()))

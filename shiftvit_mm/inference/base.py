@@ -12,7 +12,6 @@ import numpy as np
 from hotcoco import mask as rle
 from PIL import Image
 
-from .allow_list import Types
 from .classes import Classes
 
 DRAWING_THRESHOLD = 0.3
@@ -29,7 +28,13 @@ class Result(ABC):
     @classmethod
     @abstractmethod
     def from_sample(cls, image: np.ndarray, classes: Classes, sample: Any) -> Self:
-        """Convert the task library's data sample."""
+        """Convert the task library's data sample.
+
+        Args:
+            image: The image as the caller gave it.
+            classes: The model's.
+            sample: What the model's `test_step` returned for the image.
+        """
 
     @abstractmethod
     def draw(self, threshold: float = DRAWING_THRESHOLD) -> Image.Image:
@@ -69,8 +74,7 @@ class InferenceSpec:
         task: The task's name.
         result: Its result class.
         class_count: Reads the number of classes off a built model.
-        allowed_types: What a checkpoint's own config may name.
-        model_module: The module that registers our own types among them.
+        model_module: The module that registers our own types for the task.
         output: The name of the file or folder that `predict` writes.
         open_writer: Opens that output, given its path and `top_k`.
         batch_size: The most images of one size that run together.
@@ -79,7 +83,6 @@ class InferenceSpec:
     task: str
     result: type[Result]
     class_count: Callable[[Any], int]
-    allowed_types: Types
     model_module: str
     output: str
     open_writer: Callable[[Path, int], AbstractContextManager[Write]]

@@ -10,8 +10,8 @@ from typing import Any, Self
 import numpy as np
 from PIL import Image
 
+from ..errors import UserError
 from ..utils.files import write_atomically
-from .allow_list import LOADERS
 from .base import DRAWING_THRESHOLD, TOP_K, InferenceSpec, Origin, Result, Write
 from .canvas import Canvas
 from .classes import Classes
@@ -75,19 +75,20 @@ def _open_csv(path: Path, top_k: int) -> Iterator[Write]:
         yield write
 
 
+def _class_count(model: Any) -> int:
+    """Some heads do not keep the count, and VGG's classifier is a part of its backbone."""
+    if hasattr(model.head, "task_heads"):
+        raise UserError(
+            "This model has a head for each of several tasks, and a result here holds one class. "
+            "Run it with mmpretrain's own inferencer."
+        )
+    return getattr(model.head, "num_classes", None) or len([*model.parameters()][-1])
+
+
 SPEC = InferenceSpec(
     task="classification",
     result=Classification,
-    class_count=lambda model: model.head.num_classes,
-    allowed_types={
-        "model": {"ImageClassifier"},
-        "data_preprocessor": {"ClsDataPreprocessor"},
-        "neck": {"GlobalAveragePooling"},
-        "head": {"LinearClsHead"},
-        "loss": {"CrossEntropyLoss", "LabelSmoothLoss"},
-        "augments": {"CutMix", "Mixup"},
-        "pipeline": {*LOADERS, "Resize", "ResizeEdge", "CenterCrop", "PackInputs"},
-    },
+    class_count=_class_count,
     model_module="shiftvit_mm.models",
     output="results.csv",
     open_writer=_open_csv,

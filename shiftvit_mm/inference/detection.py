@@ -1,7 +1,7 @@
 """Detection: boxes and masks, written as COCO results."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -11,11 +11,13 @@ import numpy as np
 from hotcoco import mask as rle
 from PIL import Image
 
+from ..errors import UserError
 from ..utils.files import write_atomically
-from .allow_list import LOADERS, stock_or_ours
 from .base import DRAWING_THRESHOLD, InferenceSpec, Origin, Result, Write, as_rle
 from .canvas import Canvas
 from .classes import Classes
+
+_CLASS_HEADS = ("panoptic_fusion_head", "roi_head.bbox_head", "bbox_head", "mask_head", "rpn_head")
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,10 +32,18 @@ class Detections(Result):
 
     @classmethod
     def from_sample(cls, image: np.ndarray, classes: Classes, sample: Any) -> Self:
+        if "pred_instances" not in sample:
+            raise UserError(
+                "This model gives a panoptic map and no objects. If it is a MaskFormer, pass its "
+                "config with model.test_cfg.instance_on=True."
+            )
         found = sample.pred_instances.cpu().numpy()
         masks = [as_rle(mask) for mask in found.masks] if "masks" in found else None
+        # Heads that predict masks alone, such as SOLO's, leave the boxes out or at zero.
+        has_boxes = masks is None or ("bboxes" in found and found.bboxes.any())
+        boxes = found.bboxes if has_boxes else _enclosing_boxes(found.masks)
         names = [classes.names[label] for label in found.labels]
-        unsorted = cls(image, classes, names, found.scores, found.labels, found.bboxes, masks)
+        unsorted = cls(image, classes, names, found.scores, found.labels, boxes, masks)
         return unsorted._take(np.argsort(-found.scores, kind="stable"))
 
     def __len__(self) -> int:
@@ -87,6 +97,11 @@ class Detections(Result):
         )
 
 
+def _enclosing_boxes(masks: Iterable[np.ndarray]) -> np.ndarray:
+    corners = [Image.fromarray(mask).getbbox() or (0, 0, 0, 0) for mask in masks]
+    return np.array(corners, np.float32).reshape(-1, 4)
+
+
 @contextmanager
 def _open_coco_results(path: Path, top_k: int) -> Iterator[Write]:
     with write_atomically(path) as partial, partial.open("w", encoding="ascii") as file:
@@ -109,7 +124,9 @@ def _open_coco_results(path: Path, top_k: int) -> Iterator[Write]:
 
 
 def _class_count(model: Any) -> int:
-    head = model.roi_head.bbox_head if hasattr(model, "roi_head") else model.bbox_head
+    """A panoptic model counts stuff too. Of a cascade's heads, any will do."""
+    parts = dict(model.named_modules())
+    head = next(parts[name] for name in _CLASS_HEADS if name in parts)
     return next(part.num_classes for part in head.modules() if hasattr(part, "num_classes"))
 
 
@@ -117,27 +134,6 @@ SPEC = InferenceSpec(
     task="detection",
     result=Detections,
     class_count=_class_count,
-    allowed_types={
-        "model": {"MaskRCNN", "FasterRCNN", "CascadeRCNN"},
-        "data_preprocessor": {"DetDataPreprocessor"},
-        "neck": stock_or_ours("FPN"),
-        "rpn_head": stock_or_ours("RPNHead"),
-        "anchor_generator": {"AnchorGenerator"},
-        "bbox_coder": {"DeltaXYWHBBoxCoder"},
-        "roi_head": stock_or_ours("StandardRoIHead", "CascadeRoIHead"),
-        "bbox_roi_extractor": stock_or_ours("SingleRoIExtractor"),
-        "mask_roi_extractor": stock_or_ours("SingleRoIExtractor"),
-        "roi_layer": {"RoIAlign"},
-        "bbox_head": stock_or_ours("Shared2FCBBoxHead", "ConvFCBBoxHead"),
-        "mask_head": stock_or_ours("FCNMaskHead"),
-        "loss_cls": {"CrossEntropyLoss"},
-        "loss_mask": {"CrossEntropyLoss"},
-        "loss_bbox": {"L1Loss", "SmoothL1Loss", "GIoULoss"},
-        "assigner": {"MaxIoUAssigner"},
-        "sampler": {"RandomSampler"},
-        "nms": {"nms"},
-        "pipeline": {*LOADERS, "Resize", "PackDetInputs"},
-    },
     model_module="shiftvit_mm.models.detection",
     output="results.json",
     open_writer=_open_coco_results,

@@ -1,15 +1,18 @@
 """The part of a config that prediction needs: the model, its preprocessor and its test pipeline."""
 
-from collections.abc import Mapping
+import reprlib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 from mmengine import Config
 from mmengine.registry import DATASETS
 
+from ..checkpoint.format import Checkpoint
 from ..errors import UserError
 from ..models.build import library_scope
-from .allow_list import INITIAL_WEIGHT_KEYS, check_allowed, refuse
-from .base import InferenceSpec
+from .allow_list import CUT_KEYS, check_allowed, leaves, refuse
+from .memory import WeightBudget, check_numbers
 
 
 def stored_config(meta: Mapping[str, Any]) -> Mapping[str, Any]:
@@ -20,26 +23,60 @@ def stored_config(meta: Mapping[str, Any]) -> Mapping[str, Any]:
             "This checkpoint was not written by shiftvit_mm, so it does not say how to build its "
             "model. Pass its config file with --config (config= in Python)."
         )
-    if not isinstance(stored, Mapping):
+    if type(stored) is not dict:
         refuse("is not plain data")
     return stored
 
 
-def stored_recipe(stored: Mapping[str, Any], spec: InferenceSpec) -> Config:
-    """Return the recipe in a checkpoint's own config, if it passes the allow-list."""
-    parts, library = _parts(stored), stored["default_scope"]
-    imports = stored.get("custom_imports")
-    check_allowed({**parts, "custom_imports": imports}, spec.allowed_types, library)
+def stored_recipe(stored: Mapping[str, Any]) -> Config:
+    """Return the recipe in a checkpoint's own config, if it passes the allow-list and the limits.
+
+    Args:
+        stored: What `stored_config` returned, with one of the three libraries as `default_scope`.
+    """
+    parts, library = config_parts(stored), stored["default_scope"]
+    check_allowed(parts, library)
     # JSON has no tuples, and mmcv's transforms insist on them.
     parts["pipeline"] = [
         {key: tuple(value) if isinstance(value, list) else value for key, value in step.items()}
         for step in parts["pipeline"]
     ]
-    return _recipe(library, parts)
+    recipe = _recipe(library, parts)
+    check_numbers(config_parts(recipe.to_dict()))
+    return recipe
+
+
+@contextmanager
+def guarded_build(stored: Mapping[str, Any], checkpoint: Checkpoint) -> Iterator[None]:
+    """Surrounds building a model from a checkpoint's own config and loading its weights.
+
+    Args:
+        stored: What `stored_config` returned.
+        checkpoint: The checkpoint that holds it.
+    """
+    try:
+        with WeightBudget(checkpoint.tensors.values()):
+            yield
+    except UserError as error:
+        imports = [
+            name
+            for _, name in leaves(stored.get("custom_imports"), ("",))
+            if isinstance(name, str) and name.partition(".")[0] != "shiftvit_mm"
+        ]
+        if not imports:
+            raise
+        # Such a module may have replaced one of the libraries' types.
+        refuse(
+            f"sets custom_imports to {reprlib.repr(imports)}, which are never imported, and "
+            f"its model does not load without them ({str(error).partition('. ')[0]})"
+        )
+    except (ArithmeticError, AttributeError, ImportError, LookupError, RuntimeError) as error:
+        refuse(f"cannot be built ({type(error).__name__}: {error!s:.200})")
 
 
 def trusted_recipe(cfg: Config) -> Config:
-    return _recipe(cfg.default_scope, _parts(cfg.to_dict()))
+    """Return the recipe in a config that the user gave."""
+    return _recipe(cfg.default_scope, config_parts(cfg.to_dict()))
 
 
 def configured_classes(cfg: Config) -> Mapping[str, Any]:
@@ -52,15 +89,16 @@ def configured_classes(cfg: Config) -> Mapping[str, Any]:
 
 def _test_set(cfg: Mapping[str, Any]) -> Any:
     dataset = (cfg.get("test_dataloader") or cfg["val_dataloader"])["dataset"]
-    while "pipeline" not in dataset:  # A wrapper; `pop` ends the loop on a cyclic one.
-        dataset = dataset.pop("dataset", None) or dataset.pop("datasets")[0]
+    while "pipeline" not in dataset:  # A wrapper.
+        dataset = dataset.get("dataset") or dataset["datasets"][0]
     return dataset
 
 
-def _parts(cfg: Mapping[str, Any]) -> dict[str, Any]:
+def config_parts(cfg: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a config's `model`, `data_preprocessor` and test `pipeline`."""
     try:
         return {
-            "model": dict(cfg["model"]),
+            "model": _student(dict(cfg["model"])),
             "data_preprocessor": cfg.get("data_preprocessor"),
             "pipeline": [dict(step, type=step["type"]) for step in _test_set(cfg)["pipeline"]],
         }
@@ -71,29 +109,33 @@ def _parts(cfg: Mapping[str, Any]) -> dict[str, Any]:
         ) from error
 
 
+def _student(model: dict[str, Any]) -> dict[str, Any]:
+    """A distilled detector reads its teacher from files, and predicts without it."""
+    if model.get("type") not in ("KnowledgeDistillationSingleStageDetector", "LAD"):
+        return model
+    student = {key: value for key, value in model.items() if "teacher" not in key}
+    return student | {"type": "SingleStageDetector"}
+
+
 def _recipe(library: str, parts: Mapping[str, Any]) -> Config:
-    model = _without_initial_weights(parts["model"]) | {"train_cfg": None}
+    model = _without_cut_keys(parts["model"]) | {"train_cfg": None}
     # Every `impl` computes the same network, and the one it was trained with may not run here.
     if isinstance(backbone := model.get("backbone"), dict) and backbone.get("impl") == "fused":
         del backbone["impl"]
     if parts["data_preprocessor"] is not None:
-        model.setdefault("data_preprocessor", parts["data_preprocessor"])
+        model.setdefault("data_preprocessor", _without_cut_keys(parts["data_preprocessor"]))
     return Config(
         dict(
             default_scope=library,
             model=model,
-            test_dataloader=dict(dataset=dict(pipeline=parts["pipeline"])),
+            test_dataloader=dict(dataset=dict(pipeline=_without_cut_keys(parts["pipeline"]))),
         )
     )
 
 
-def _without_initial_weights(value: Any) -> Any:
+def _without_cut_keys(value: Any) -> Any:
     if isinstance(value, Mapping):
-        return {
-            key: _without_initial_weights(item)
-            for key, item in value.items()
-            if key not in INITIAL_WEIGHT_KEYS
-        }
+        return {key: _without_cut_keys(item) for key, item in value.items() if key not in CUT_KEYS}
     if isinstance(value, list | tuple):
-        return type(value)(_without_initial_weights(item) for item in value)
+        return type(value)(_without_cut_keys(item) for item in value)
     return value

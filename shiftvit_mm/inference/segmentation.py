@@ -10,7 +10,6 @@ import cv2
 import numpy as np
 from PIL import Image
 
-from .allow_list import LOADERS, stock_or_ours
 from .base import DRAWING_THRESHOLD, InferenceSpec, Origin, Result, Write, as_rle
 from .canvas import Canvas
 from .classes import Classes
@@ -95,15 +94,6 @@ SPEC = InferenceSpec(
     task="segmentation",
     result=Segmentation,
     class_count=lambda model: model.num_classes,
-    allowed_types={
-        "model": stock_or_ours("EncoderDecoder"),
-        "data_preprocessor": {"SegDataPreProcessor"},
-        "neck": {"MultiLevelNeck"},
-        "decode_head": stock_or_ours("UPerHead", "FCNHead"),
-        "auxiliary_head": stock_or_ours("FCNHead"),
-        "loss_decode": {"CrossEntropyLoss"},
-        "pipeline": {*LOADERS, "Resize", "PackSegInputs"},
-    },
     model_module="shiftvit_mm.models.segmentation",
     output="masks",
     open_writer=_open_masks,

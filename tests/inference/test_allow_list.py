@@ -14,7 +14,6 @@ import shiftvit_mm
 from shiftvit_mm.cli import main
 from shiftvit_mm.errors import UserError
 from shiftvit_mm.inference.recipe import stored_recipe
-from shiftvit_mm.tasks import task_of
 from shiftvit_mm.utils.config_files import list_configs, load_config
 
 EXPRESSION = "open('ran', 'w')"
@@ -41,7 +40,7 @@ def save_with(task, place, value):
 
 
 def checked(config):
-    return stored_recipe(config, task_of(config).inference)
+    return stored_recipe(config)
 
 
 @pytest.mark.parametrize("name", list_configs())
@@ -139,3 +138,10 @@ def test_a_stock_checkpoint_needs_its_config_and_gets_coco_ids():
         shiftvit_mm.load("model.pth")
     classes = shiftvit_mm.load("model.pth", config=cfg).classes
     assert (classes.names[-1], classes.category_ids[-1]) == ("toothbrush", 90)
+
+
+def test_a_users_own_imports_are_not_needed_and_never_made():
+    content = untrained.content(untrained.config("classification"))
+    content["meta"]["config"]["custom_imports"] = {"imports": ["shiftvit_mm", "payload"]}
+    torch.save(content, "model.pth")
+    assert shiftvit_mm.load("model.pth")(untrained.photo()).name in untrained.CLASSES
