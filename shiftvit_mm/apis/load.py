@@ -7,7 +7,7 @@ import torch
 from mmengine import Config
 
 from ..checkpoint.format import read_checkpoint
-from ..inference.memory import check_activations
+from ..inference.memory import check_activations, check_class_count
 from ..inference.predictor import Predictor
 from ..inference.recipe import (
     configured_classes,
@@ -55,5 +55,6 @@ def load(
     cfg = load_config(config)
     spec = task_of(cfg).inference
     if classes := content.classes:
+        check_class_count(len(classes), content.tensors.values())
         set_class_count(cfg, len(classes))
     return Predictor(spec, trusted_recipe(cfg), content, target, dtype, configured_classes(cfg))

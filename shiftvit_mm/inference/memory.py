@@ -14,6 +14,7 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
+from ..errors import UserError
 from ..utils.config import entries_in
 from .allow_list import leaves, refuse
 
@@ -105,6 +106,21 @@ def check_activations(recipe: Mapping[str, Any], model: Any, class_count: int) -
                 f"would need about {elements:,.0f} numbers for one image's {name}, past the limit "
                 f"of {MOST_ELEMENTS:,}"
             )
+
+
+def check_class_count(count: int, tensors: Iterable[Tensor]) -> None:
+    """Refuse a list of classes that would widen even a trusted config's head past its weights.
+
+    Args:
+        count: How many classes a checkpoint names.
+        tensors: The checkpoint's.
+    """
+    # A head may tell two classes apart with one output.
+    if count > 1 + max((side for tensor in tensors for side in tensor.shape), default=0):
+        raise UserError(
+            f"The checkpoint names {count:,} classes, but none of its layers has so many outputs. "
+            "Give the checkpoint of a whole model."
+        )
 
 
 def _numbers(node: Any, keys: str) -> list[float]:

@@ -7,6 +7,7 @@ from typing import Any
 
 from mmengine import Config
 from mmengine.registry import DATASETS
+from torch import OutOfMemoryError
 
 from ..checkpoint.format import Checkpoint
 from ..errors import UserError
@@ -70,6 +71,8 @@ def guarded_build(stored: Mapping[str, Any], checkpoint: Checkpoint) -> Iterator
             f"sets custom_imports to {reprlib.repr(imports)}, which are never imported, and "
             f"its model does not load without them ({str(error).partition('. ')[0]})"
         )
+    except OutOfMemoryError:
+        raise
     except (ArithmeticError, AttributeError, ImportError, LookupError, RuntimeError) as error:
         refuse(f"cannot be built ({type(error).__name__}: {error!s:.200})")
 

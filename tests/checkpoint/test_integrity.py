@@ -9,7 +9,12 @@ from hypothesis import strategies as st
 from safetensors.torch import save_file
 
 from shiftvit_mm.checkpoint.format import read_checkpoint
-from shiftvit_mm.checkpoint.integrity import DamagedCheckpointError
+from shiftvit_mm.checkpoint.integrity import (
+    SAFETENSORS_CHECKSUM_KEY,
+    SAFETENSORS_META_KEY,
+    DamagedCheckpointError,
+    checksum,
+)
 from shiftvit_mm.engine.work_dir.checkpoints import CheckpointStore
 from shiftvit_mm.errors import UserError
 
@@ -32,6 +37,19 @@ def test_one_changed_bit_is_found(tmp_path, offset):
     flip_a_bit(saved(tmp_path / "x.pth"), offset)
     with pytest.raises(DamagedCheckpointError):
         read_checkpoint(tmp_path / "x.pth")
+
+
+def test_a_changed_bit_is_found_in_our_safetensors(tmp_path):
+    path = tmp_path / "x.safetensors"
+    metadata = {
+        SAFETENSORS_META_KEY: "{}",
+        SAFETENSORS_CHECKSUM_KEY: checksum("{}", WEIGHTS.items()),
+    }
+    save_file(WEIGHTS, path, metadata)
+    assert read_checkpoint(path).tensors.keys() == WEIGHTS.keys()
+    flip_a_bit(path, 40)
+    with pytest.raises(DamagedCheckpointError):
+        read_checkpoint(path)
 
 
 @pytest.mark.parametrize("value", [torch.nan, torch.inf, 1e300])

@@ -122,7 +122,9 @@ def changed(content, changes):
 def main(folder):
     from inference import untrained
 
-    configs = {task: untrained.config(task) for task in ("classification", "detection", "segmentation")}
+    configs = {
+        task: untrained.config(task) for task in ("classification", "detection", "segmentation")
+    }
     configs["stride 1"] = untrained.config("classification", {"model.backbone.patch_size": 1})
     contents = {name: untrained.content(cfg) for name, cfg in configs.items()}
     data_pages = int(Path("/proc/self/statm").read_text().split()[5])

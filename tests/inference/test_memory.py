@@ -6,8 +6,9 @@ from pathlib import Path
 
 import pytest
 import torch
-from inference import crafted
+from inference import crafted, untrained
 
+import shiftvit_mm
 from shiftvit_mm.errors import UserError
 from shiftvit_mm.inference.memory import WeightBudget
 
@@ -31,6 +32,15 @@ def test_oversized_checkpoints_are_refused_in_10_seconds_and_2_gb(tmp_path):
         for name, message, seconds in outcomes
         if crafted.CASES[name][2] not in message or seconds > 10
     ] == []
+
+
+def test_a_long_list_of_classes_does_not_widen_a_trusted_config(tmp_path):
+    cfg = untrained.config("classification")
+    content = untrained.content(cfg)
+    content["meta"]["dataset_meta"] = {"classes": ["a"] * 20_000}
+    torch.save(content, tmp_path / "x.pth")
+    with pytest.raises(UserError, match="names 20,000 classes, but none of its layers"):
+        shiftvit_mm.load(tmp_path / "x.pth", config=cfg)
 
 
 def test_the_budget_counts_live_tensors_and_each_stored_one_once():
