@@ -6,7 +6,8 @@ from pathlib import Path
 
 import torch
 from mmengine.hooks import Hook
-from mmengine.registry import HOOKS, TRANSFORMS
+from mmengine.registry import HOOKS, TRANSFORMS, VISBACKENDS
+from mmengine.visualization import BaseVisBackend
 
 from shiftvit_mm.checkpoint.format import read_checkpoint
 from shiftvit_mm.models.build import unwrap
@@ -51,6 +52,19 @@ class Careless(Hook):
     def before_run(self, runner):
         self.notes = Path("notes.txt").open("w")  # noqa: SIM115
         self.notes.write("started")
+
+
+@VISBACKENDS.register_module()
+class RecordsSaveDir(BaseVisBackend):
+    experiment = None
+
+    def _init_env(self):
+        pass
+
+    def add_scalars(self, scalar_dict, step=0, file_path=None, **kwargs):
+        Path(self._save_dir).mkdir(parents=True, exist_ok=True)
+        with Path(self._save_dir, "tracked.txt").open("a") as file:
+            print(step, file=file)
 
 
 def assert_same_weights(first, second, **tolerance):

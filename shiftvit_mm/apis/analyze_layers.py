@@ -9,7 +9,6 @@ from mmengine import Config
 
 from ..checkpoint.format import read_checkpoint
 from ..data import prepare_data
-from ..engine.work_dir.folders import require_unused, results_folder
 from ..errors import UserError
 from ..models.build import build_model, library_scope
 from ..ops.dispatch import select_device
@@ -22,6 +21,9 @@ from ..tasks import task_of
 from ..utils.config_files import ConfigSource, config_name, load_config
 from ..utils.console import say
 from ..utils.files import write_json
+from ..utils.outputs import output_folder
+
+_OUTPUTS = ("analysis.json", "entropy.png", "spectrum.png")
 
 
 def analyze_layers(
@@ -32,6 +34,7 @@ def analyze_layers(
     data: str | Path | None = None,
     images: int = 256,
     work_dir: str | Path | None = None,
+    overwrite: bool = False,
     cfg_options: Mapping[str, Any] | None = None,
 ) -> Path:
     """Plot each layer's entropy and each block's spectrum, and return the plots' folder.
@@ -43,33 +46,34 @@ def analyze_layers(
         data: Your dataset's folder. None takes the data that the config names.
         images: The most training images to measure on.
         work_dir: The folder for the results. None makes a new one in `work_dirs/`.
+        overwrite: Whether to replace our earlier results in `work_dir`.
         cfg_options: Overrides by dotted key.
     """
     cfg = load_config(config, cfg_options)
     before = before or cfg.get("load_from")
     if not (before or checkpoint):
         raise UserError("There is nothing to analyze. Give a checkpoint.")
-    require_unused(work_dir, "analysis.json")
-    with library_scope(cfg):
-        prepared = prepare_data(cfg, task_of(cfg).data, data, training=True)
-        say(prepared.summary)
-        sample = TrainingImages(cfg, prepared, images, seed=0)
-        cfg.model.backbone.pop("token_merging", None)
-        models = {
-            "before": (undiluted_config(cfg), before),
-            "after": (slim_config(cfg), checkpoint),
-        }
-        profiles = {
-            name: _profile(model_cfg, source, sample)
-            for name, (model_cfg, source) in models.items()
-            if source
-        }
-    blocks = {name: [asdict(block) for block in profile] for name, profile in profiles.items()}
-    report = results_folder(work_dir, f"{config_name(cfg)}_analysis") / "analysis.json"
-    write_json(report, dict(images=sample.count, frequencies=FREQUENCIES, **blocks))
-    plot_entropies(profiles, report.with_name("entropy.png"))
-    plot_spectra(profiles, report.with_name("spectrum.png"))
-    return report.parent
+    with output_folder(work_dir, _OUTPUTS, overwrite, f"{config_name(cfg)}_analysis") as folder:
+        with library_scope(cfg):
+            prepared = prepare_data(cfg, task_of(cfg).data, data, training=True)
+            say(prepared.summary)
+            sample = TrainingImages(cfg, prepared, images, seed=0)
+            cfg.model.backbone.pop("token_merging", None)
+            models = {
+                "before": (undiluted_config(cfg), before),
+                "after": (slim_config(cfg), checkpoint),
+            }
+            profiles = {
+                name: _profile(model_cfg, source, sample)
+                for name, (model_cfg, source) in models.items()
+                if source
+            }
+        blocks = {name: [asdict(block) for block in profile] for name, profile in profiles.items()}
+        report = folder / "analysis.json"
+        write_json(report, dict(images=sample.count, frequencies=FREQUENCIES, **blocks))
+        plot_entropies(profiles, report.with_name("entropy.png"))
+        plot_spectra(profiles, report.with_name("spectrum.png"))
+        return report.parent
 
 
 def _profile(cfg: Config, source: str | Path, sample: TrainingImages) -> list[BlockProfile]:

@@ -1,12 +1,13 @@
 """Generate a small dataset and train a quick config on it."""
 
+import shlex
 from pathlib import Path
 
-from ..engine.work_dir.folders import holds_a_run, numbered_folder
 from ..errors import UserError
 from ..ops.dispatch import select_device
 from ..tasks import task_named
 from ..utils.console import say
+from ..utils.outputs import is_run, new_folder
 from ..utils.paths import CONFIG_ROOT
 from .train import RunResult, train
 
@@ -23,11 +24,16 @@ def demo(
     """
     spec = task_named(task)
     select_device(device)  # Refuse a bad one before the data is drawn.
-    folder = Path(work_dir) if work_dir else numbered_folder(f"demo_{spec.short_name}")
+    folder = Path(work_dir) if work_dir else new_folder(f"demo_{spec.short_name}")
     data, images = folder / "shapes", spec.demo.images
-    if holds_a_run(folder) or data.exists():
+    if is_run(folder) or data.exists():
         raise UserError(f"{folder} already holds a run or its data. Pass another --work-dir.")
     say(f"Drawing shapes into {data}.")
     spec.demo.write_shapes(data, train=images, val=images // 6)
     config = CONFIG_ROOT / f"{spec.demo.config}.py"
-    return train(config, data=data, work_dir=folder, iters=spec.demo.steps, device=device)
+    try:
+        return train(config, data=data, work_dir=folder, iters=spec.demo.steps, device=device)
+    except KeyboardInterrupt:
+        command = shlex.join(["shiftvit-mm", "train", str(folder / "config.py"), "--resume"])
+        advice = f" To go on, run `{command}`." if (folder / "last.pth").exists() else ""
+        raise KeyboardInterrupt(f"Stopped.{advice}") from None

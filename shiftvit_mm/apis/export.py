@@ -12,7 +12,8 @@ from ..errors import UserError
 from ..export.graph import BackboneGraph
 from ..export.metadata import onnx_metadata
 from ..tasks import task_of
-from ..utils.files import make_folder, write_atomically
+from ..utils.files import write_atomically
+from ..utils.outputs import check_output_file
 from .load import load
 
 
@@ -30,6 +31,7 @@ def export(
     *,
     config: str | Path | Config | None = None,
     backbone: bool = False,
+    overwrite: bool = False,
 ) -> Exported:
     """Write a checkpoint's model for use elsewhere.
 
@@ -39,12 +41,14 @@ def export(
             file, with what `load` needs and nothing of the run or the machine.
         config: A trusted config, as for `load`.
         backbone: Whether to leave the neck and heads out of an .onnx file.
+        overwrite: Whether to replace `out` if it exists.
 
     Example:
         export("best.pth", "model.onnx")
     """
     path = Path(out).expanduser()
     _check_target(path, Path(checkpoint).expanduser(), backbone)
+    check_output_file(path, overwrite)
     predictor = load(checkpoint, "cpu", config=config)
     if path.suffix == ".safetensors":
         meta = checkpoint_meta(predictor.task, predictor.recipe, predictor.dataset_meta)
@@ -64,7 +68,7 @@ def export(
 
 
 def _check_target(path: Path, checkpoint: Path, backbone: bool) -> None:
-    if path.suffix not in (".onnx", ".safetensors") or path.is_dir():
+    if path.suffix not in (".onnx", ".safetensors"):
         raise UserError(f"--out is {path}. Name a file that ends in .onnx or .safetensors.")
     if path.resolve() == checkpoint.resolve():
         raise UserError("--out is the checkpoint itself. Name another file.")
@@ -74,4 +78,3 @@ def _check_target(path: Path, checkpoint: Path, backbone: bool) -> None:
         )
     if path.suffix == ".onnx" and not all(map(find_spec, ("onnx", "onnxruntime", "onnxscript"))):
         raise UserError("ONNX export needs more packages: pip install onnx onnxruntime onnxscript")
-    make_folder(path.parent)

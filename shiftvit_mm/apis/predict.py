@@ -1,7 +1,7 @@
 """Predict on files, folders and videos, and write the results."""
 
 from collections.abc import Sequence
-from contextlib import closing, nullcontext
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
@@ -17,7 +17,7 @@ from ..inference.inputs import InputFile, find_inputs
 from ..inference.overlays import OverlayWriter
 from ..inference.predictor import Predictor
 from ..utils.console import progress_bar
-from ..utils.files import make_folder
+from ..utils.outputs import output_folder
 from .load import load
 
 
@@ -57,7 +57,7 @@ def predict(
         overlays: Whether to draw the results on the images.
         threshold: The lowest score drawn. The results file has every object.
         top_k: The classes that a classifier lists for each image.
-        overwrite: Whether to replace earlier results in `out`.
+        overwrite: Whether to replace our earlier results in `out`.
         progress: Whether to show a progress bar.
 
     Example:
@@ -65,6 +65,12 @@ def predict(
     """
     if not 0 <= threshold <= 1 or top_k < 1:
         raise UserError("--threshold must lie between 0 and 1, and --top-k must be at least 1.")
+    if threshold != DRAWING_THRESHOLD and not overlays:
+        raise UserError("--threshold has no effect with --no-overlays: the results hold all.")
+    if isinstance(checkpoint, Predictor) and (config or device or amp is not None):
+        raise UserError(
+            "config, device and amp have no effect on a loaded model. Give `load` them."
+        )
     predictor = (
         checkpoint
         if isinstance(checkpoint, Predictor)
@@ -74,14 +80,26 @@ def predict(
     results, drawings = folder / spec.output, folder / "overlays"
     named = [inputs] if isinstance(inputs, str | PathLike) else inputs
     files = find_inputs(named, skip=[results, drawings])
-    _check_outputs([results, drawings] if overlays else [results], files, overwrite)
+    if top_k != TOP_K and not hasattr(spec.result, "top"):
+        raise UserError(f"--top-k has no effect on a {spec.task} model: it is for classifiers.")
+    outputs = [results, drawings] if overlays else [results]
+    for output in filter(Path.is_dir, outputs):
+        if any(file.path.resolve().is_relative_to(output.resolve()) for file in files):
+            raise UserError(f"{output} holds some of the inputs. Choose another --out.")
+    stems = {"classes", *(file.stem for file in files)}
+
+    def replaces(path: Path) -> bool:
+        """An output is named after its input, or is a frame in a folder that is."""
+        inner = Path(*path.parts[1:])
+        return not stems.isdisjoint((inner.with_suffix("").as_posix(), inner.parent.as_posix()))
 
     summary = PredictSummary(results, drawings if overlays else None)
     failures: dict[InputFile, str] = {}
     total = sum(file.frame_count() for file in files)
     with (
+        output_folder(folder, [output.name for output in outputs], overwrite, replaces=replaces),
         spec.open_writer(results, top_k) as write,
-        closing(OverlayWriter(drawings)) as overlay_writer,
+        OverlayWriter(drawings) as overlay_writer,
         progress_bar(total=total, desc="predict", unit="image")
         if progress
         else nullcontext() as bar,
@@ -95,14 +113,3 @@ def predict(
                 bar.update()
     summary.failures = [failures[file] for file in files if file in failures]
     return summary
-
-
-def _check_outputs(outputs: list[Path], files: list[InputFile], overwrite: bool) -> None:
-    for output in outputs:
-        if output.exists() and not overwrite:
-            raise UserError(f"{output} exists already. Choose another --out, or pass --overwrite.")
-        if output.is_dir() and any(
-            file.path.resolve().is_relative_to(output.resolve()) for file in files
-        ):
-            raise UserError(f"{output} holds some of the inputs. Choose another --out.")
-        make_folder(output.parent)

@@ -10,7 +10,6 @@ from mmengine import Config
 from ..checkpoint.format import read_checkpoint
 from ..checkpoint.loading import load_weights
 from ..data import prepare_data
-from ..engine.work_dir.folders import require_unused, results_folder
 from ..errors import UserError
 from ..models.build import build_model, library_scope
 from ..ops.dispatch import autocast, inference_dtype, select_device
@@ -22,8 +21,10 @@ from ..tasks import task_of
 from ..utils.config_files import ConfigSource, config_name, load_config, trained_weights
 from ..utils.console import say
 from ..utils.files import write_json, write_text
+from ..utils.outputs import output_folder
 
 METHODS = ("entropy", "random")
+_OUTPUTS = ("selection.json", "dilution.py", "scores.png")
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,7 @@ def select_layers(
     seed: int = 0,
     amp: bool = False,
     work_dir: str | Path | None = None,
+    overwrite: bool = False,
     cfg_options: Mapping[str, Any] | None = None,
 ) -> SelectedLayers:
     """Choose attention layers to remove, and write a config that dilutes them.
@@ -60,6 +62,7 @@ def select_layers(
         seed: Chooses the images, or the random layers.
         amp: Whether to compute in 16 bits.
         work_dir: The folder for the results. None makes a new one in `work_dirs/`.
+        overwrite: Whether to replace our earlier results in `work_dir`.
         cfg_options: Overrides by dotted key.
 
     Example:
@@ -73,36 +76,40 @@ def select_layers(
         raise UserError(f"The method is {method!r}. Give {' or '.join(METHODS)}.")
     if not source:
         raise UserError("Layers are chosen on a trained model. Give its checkpoint.")
-    require_unused(work_dir, "selection.json")
-    cfg, weights = slim_config(given), read_checkpoint(source)
+    if method == "random" and amp:
+        raise UserError("--amp has no effect with --method random: no model runs.")
+    with output_folder(work_dir, _OUTPUTS, overwrite, f"{config_name(given)}_selection") as folder:
+        cfg, weights = slim_config(given), read_checkpoint(source)
 
-    with library_scope(cfg):
-        prepared = prepare_data(cfg, task.data, data, training=True, checkpoint=weights)
-        say(prepared.summary)
-        # No label is read, so weights that name no classes keep their own head on any data.
-        scored = slim_config(cfg if weights.classes else given)
-        scored.model.backbone.pop("token_merging", None)
-        model = build_model(scored)
-        candidates(model, count)
-        load_weights(model, weights)
-        if method == "random":
-            selection, used = select_at_random(model, count, seed), 0
-        else:
-            sample, measure = TrainingImages(cfg, prepared, images, seed), task.entropy_features
-            used = sample.count
-            say(f"Scoring {count} round(s) on {used} training images.")
-            model.to(select_device()).eval()
-            with autocast(select_device(), inference_dtype(select_device(), amp)):
-                selection = select_by_entropy(model, lambda: sample.batches(model), count, measure)
+        with library_scope(cfg):
+            prepared = prepare_data(cfg, task.data, data, training=True, checkpoint=weights)
+            say(prepared.summary)
+            # No label is read, so weights that name no classes keep their own head on any data.
+            scored = slim_config(cfg if weights.classes else given)
+            scored.model.backbone.pop("token_merging", None)
+            model = build_model(scored)
+            candidates(model, count)
+            load_weights(model, weights)
+            if method == "random":
+                selection, used = select_at_random(model, count, seed), 0
+            else:
+                sample, measure = TrainingImages(cfg, prepared, images, seed), task.entropy_features
+                used = sample.count
+                say(f"Scoring {count} round(s) on {used} training images.")
+                model.to(select_device()).eval()
+                with autocast(select_device(), inference_dtype(select_device(), amp)):
+                    selection = select_by_entropy(
+                        model, lambda: sample.batches(model), count, measure
+                    )
 
-    report = results_folder(work_dir, f"{config_name(given)}_selection") / "selection.json"
-    training_config = report.with_name("dilution.py")
-    _write_config(diluting_config(cfg, selection.removed), source, training_config)
-    if selection.scores:
-        plot_scores(selection, report.with_name("scores.png"))
-    settings = dict(method=method, checkpoint=str(source), images=used, seed=seed)
-    write_json(report, dict(removed=selection.removed, **settings, scores=selection.scores))
-    return SelectedLayers(report.parent, selection.removed, training_config)
+        report = folder / "selection.json"
+        training_config = report.with_name("dilution.py")
+        _write_config(diluting_config(cfg, selection.removed), source, training_config)
+        if selection.scores:
+            plot_scores(selection, report.with_name("scores.png"))
+        settings = dict(method=method, checkpoint=str(source), images=used, seed=seed)
+        write_json(report, dict(removed=selection.removed, **settings, scores=selection.scores))
+        return SelectedLayers(report.parent, selection.removed, training_config)
 
 
 def _write_config(cfg: Config, source: str | Path, path: Path) -> None:

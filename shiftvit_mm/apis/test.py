@@ -27,6 +27,7 @@ def test(
     data: str | Path | None = None,
     predictions: str | Path | None = None,
     work_dir: str | Path | None = None,
+    overwrite: bool = False,
     tta: bool = False,
     device: str | None = None,
     amp: bool | None = None,
@@ -41,6 +42,7 @@ def test(
         data: Your dataset's folder. None takes the data that the config names.
         predictions: A COCO results file, to score in place of a checkpoint.
         work_dir: The folder for the results. None makes a new one in `work_dirs/`.
+        overwrite: Whether to replace our earlier results in `work_dir`.
         tta: Whether to test at several scales and with flips, by the config's `tta_pipeline`.
         device: Such as "cpu" or "cuda:1". None takes the GPU if there is one.
         amp: Whether to compute in 16 bits. None does on a GPU.
@@ -54,12 +56,15 @@ def test(
     task = task_of(cfg)
     if checkpoint and predictions:
         raise UserError("Give a checkpoint or --predictions, not both.")
+    if predictions and (tta or device or amp is not None):
+        raise UserError("--tta, --amp and --device have no effect on --predictions: no model runs.")
     source = None if predictions else trained_weights(cfg, checkpoint, cfg_options)
     if not (source or predictions):
         raise UserError("There is nothing to score. Give a checkpoint, or --predictions FILE.")
     flags = TestFlags(
         data=data,
         work_dir=work_dir,
+        overwrite=overwrite,
         tta=tta,
         device=device,
         amp=amp,

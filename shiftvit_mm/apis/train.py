@@ -53,6 +53,7 @@ def train(
     auto_scale_lr: bool = False,
     launcher: str = "none",
     seed: int | None = None,
+    patience: int | None = None,
     cfg_options: Mapping[str, Any] | None = None,
 ) -> RunResult:
     """Train and validate, and return the final scores.
@@ -74,6 +75,7 @@ def train(
         auto_scale_lr: Scale the learning rate to the batch at hand, and do not accumulate.
         launcher: What started the processes: "none", "pytorch", "slurm" or "mpi".
         seed: Seeds the weights, the order of the data and its augmentation. The default is 0.
+        patience: Stop after this many validations in a row without a gain.
         cfg_options: Overrides by dotted key, such as `{"model.backbone.with_cp": True}`.
 
     Example:
@@ -97,6 +99,7 @@ def train(
         auto_scale_lr=auto_scale_lr,
         launcher=launcher,
         seed=seed,
+        patience=patience,
         settings=user_settings(config, cfg, cfg_options),
     )
     with explain_failures(), resolve_training(cfg, flags, task.data, task.training) as run:

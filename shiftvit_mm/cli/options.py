@@ -65,6 +65,10 @@ def add_work_dir(parser: ArgumentParser) -> None:
     )
 
 
+def add_overwrite(parser: ArgumentParser) -> None:
+    parser.add_argument("--overwrite", action="store_true", help="replace earlier results")
+
+
 def add_launcher(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--launcher",

@@ -70,9 +70,10 @@ def leave_group() -> None:
 
 @contextmanager
 def main_process_first() -> Iterator[None]:
-    """Let one process fill a download cache before the others read it."""
-    if not is_main_process():
+    """Let the first process, then the first of each other machine, fill a cache for the rest."""
+    turn = 0 if is_main_process() else 1 if os.environ.get("LOCAL_RANK") == "0" else 2
+    for _ in range(turn):
         barrier()
     yield
-    if is_main_process():
+    for _ in range(2 - turn):
         barrier()

@@ -5,10 +5,16 @@ from typing import Any
 from mmengine.optim import DefaultOptimWrapperConstructor
 from torch import nn
 
+from ..errors import UserError, did_you_mean
 from ..registry import OPTIM_WRAPPER_CONSTRUCTORS
 from ..utils.console import say
 
 _POSITION_TENSORS = ("relative_position_bias_table", "pos_embed", "cls_token")
+_RULES = {
+    *(f"{kind}_decay_mult" for kind in ("bias", "norm", "dwconv", "flat", "position")),
+    *("bias_lr_mult", "dcn_offset_lr_mult", "custom_keys", "bypass_duplicate"),
+}
+_GROUP_SETTINGS = ("lr_mult", "decay_mult", "weight_decay", "momentum", "betas", "eps")
 _FUSED_OPTIMIZERS = ("Adam", "AdamW", "SGD")
 
 
@@ -31,6 +37,7 @@ class ComposedRulesConstructor(DefaultOptimWrapperConstructor):
         super().__init__(optim_wrapper_cfg, paramwise_cfg)
         self.paramwise_cfg: dict[str, Any] = dict(self.paramwise_cfg)
         self.custom_keys = self.paramwise_cfg.get("custom_keys", {})
+        _check_rules(self.paramwise_cfg, {*_GROUP_SETTINGS, *self.optimizer_cfg})
         if self.custom_keys:
             self.paramwise_cfg["custom_keys"] = {}
         if self.optimizer_cfg["type"] in _FUSED_OPTIMIZERS and "foreach" not in self.optimizer_cfg:
@@ -67,3 +74,21 @@ class ComposedRulesConstructor(DefaultOptimWrapperConstructor):
         if self.base_wd is not None:
             composed["weight_decay"] = settings.get("weight_decay", self.base_wd) * decay_mult
         return composed | custom
+
+
+def _check_rules(rules: dict[str, Any], group_settings: set[str]) -> None:
+    for name in rules.keys() - _RULES:
+        cure = did_you_mean(name, _RULES) or f"It takes {', '.join(sorted(_RULES))}."
+        if "layer" in name or name in ("decay_rate", "decay_type"):
+            cure = (
+                "For layer-wise decay, set optim_wrapper.constructor to the library's "
+                "LearningRateDecayOptimizerConstructor (in mmpretrain, "
+                "LearningRateDecayOptimWrapperConstructor)."
+            )
+        raise UserError(f"optim_wrapper.paramwise_cfg.{name} would have no effect. {cure}".strip())
+    for key, settings in rules.get("custom_keys", {}).items():
+        for name in settings.keys() - group_settings:
+            raise UserError(
+                f"paramwise_cfg.custom_keys.{key}.{name} would have no effect. Give lr_mult, "
+                "decay_mult or a setting of the optimizer."
+            )

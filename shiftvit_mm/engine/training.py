@@ -15,6 +15,7 @@ from ..models.shiftvit import ShiftStage
 from ..ops.dispatch import describe_kernels
 from ..utils.console import say
 from ..utils.files import write_json, write_text
+from ..utils.outputs import RUN_MARK
 from .loops.runner import QuietRunner
 from .loops.train_loop import TrainLoop
 from .loops.val_loop import ValidationLoop
@@ -56,6 +57,7 @@ def run_training(run: Run) -> dict[str, float]:
         say(_describe_hardware(run, model))
         _mention_small_batch_norm(runner.model, plan)
         if is_main_process():
+            write_json(run.work_dir / RUN_MARK, run.mark)
             write_json(run.work_dir / "data.json", run.data.report)
             write_text(run.work_dir / "config.py", run.cfg.pretty_text)
         scores = loop.run(state)
@@ -102,5 +104,9 @@ def _mention_small_batch_norm(model: nn.Module, plan: Plan) -> None:
 def _optimizer_cfg(cfg: Config) -> dict[str, Any]:
     # The loop does its own autocasting and loss scaling.
     settings = {k: v for k, v in cfg.optim_wrapper.items() if k not in ("dtype", "loss_scale")}
-    constructor = f"shiftvit_mm.{ComposedRulesConstructor.__name__}"
-    return {"constructor": constructor, **settings, "type": "OptimWrapper"}
+    if (
+        settings.get("constructor", "DefaultOptimWrapperConstructor")
+        == "DefaultOptimWrapperConstructor"
+    ):
+        settings["constructor"] = f"shiftvit_mm.{ComposedRulesConstructor.__name__}"
+    return settings | {"type": "OptimWrapper"}

@@ -10,6 +10,7 @@ import cv2
 import numpy as np
 from PIL import Image
 
+from ..utils.files import write_atomically, write_text
 from .base import DRAWING_THRESHOLD, InferenceSpec, Origin, Result, Write, as_rle
 from .canvas import Canvas
 from .classes import Classes
@@ -79,12 +80,11 @@ def _open_masks(folder: Path, top_k: int) -> Iterator[Write]:
 
     def write(origin: Origin, result: Segmentation) -> None:
         nonlocal legend_written
-        path = folder / f"{origin.stem}.png"
-        path.parent.mkdir(parents=True, exist_ok=True)
-        result.to_mask().save(path, compress_level=1)
+        with write_atomically(folder / f"{origin.stem}.png", sync=False) as partial:
+            result.to_mask().save(partial, compress_level=1)
         if not legend_written:
             lines = "".join(f"{' '.join(name.splitlines())}\n" for name in result.classes.names)
-            (folder / "classes.txt").write_text(lines, encoding="utf-8")
+            write_text(folder / "classes.txt", lines)
             legend_written = True
 
     yield write

@@ -17,6 +17,11 @@ def entries_in(node: Any) -> Iterator[dict[str, Any]]:
             yield from entries_in(child)
 
 
+def as_list(value: Any) -> list[Any]:
+    """mmengine takes one entry wherever it takes a list of them."""
+    return list(value) if isinstance(value, list | tuple) else [] if value is None else [value]
+
+
 def flatten(node: Any, name: str = "", skip: Container[str] = ()) -> dict[str, Any]:
     """Return the values under a config's node by dotted key, less those under keys in `skip`."""
     if isinstance(node, Mapping):

@@ -1,7 +1,6 @@
 """Find and read a config."""
 
 import copy
-import difflib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -9,10 +8,10 @@ from typing import Any, TypeAlias
 from mmengine import Config
 
 from ..errors import UserError, did_you_mean
+from .config_keys import check_key
 from .gc import gc_paused
+from .outputs import is_run
 from .paths import CONFIG_ROOT
-
-_MISSPELT_FROM = 0.85
 
 ConfigSource: TypeAlias = str | Path | Config
 
@@ -48,7 +47,7 @@ def load_config(config: ConfigSource, options: Mapping[str, Any] | None = None) 
             reason = f"{type(error).__name__}: {error.__cause__ or error}"
             raise UserError(f"{path} cannot be read as a config. {reason}") from error
     for key in options or {}:
-        _refuse_misspelt(cfg, key)
+        check_key(cfg, key)
     try:
         cfg.merge_from_dict(dict(options or {}))
     except (AssertionError, KeyError, TypeError) as error:
@@ -56,26 +55,12 @@ def load_config(config: ConfigSource, options: Mapping[str, Any] | None = None) 
     return cfg
 
 
-def _refuse_misspelt(cfg: Config, key: str) -> None:
-    """A class refuses an unknown argument itself, but plain settings would be ignored unsaid."""
-    node: Any = dict(cfg.items())
-    for part in key.split("."):
-        if not isinstance(node, Mapping) or part == "paramwise_cfg":
-            return
-        if part not in node:
-            close = difflib.get_close_matches(part, list(map(str, node)), 1, _MISSPELT_FROM)
-            if close and "type" not in node:
-                raise UserError(f"{key}: there is no setting {part!r}. Did you mean {close[0]!r}?")
-            return
-        node = node[part]
-
-
 def trained_weights(
     cfg: Config, checkpoint: str | Path | None, options: Mapping[str, Any] | None
 ) -> str | Path | None:
     """`checkpoint`, or else the config's `load_from`, unless that is only where a run began."""
     path, checkpoint = Path(cfg.filename or ""), checkpoint or (options or {}).get("load_from")
-    if not checkpoint and path.name == "config.py" and (path.parent / "train.log").exists():
+    if not checkpoint and path.name == "config.py" and is_run(path.parent):
         raise UserError(
             f"{path} names only the weights that its run started from. Give a checkpoint too, "
             f"such as {path.with_name('last.pth')}."

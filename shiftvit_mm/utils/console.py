@@ -13,12 +13,12 @@ from tqdm import tqdm
 _PIPED_REFRESH_SECONDS = 30
 
 
-def say(message: str) -> None:
-    """Show `message` above the progress bar, and log it."""
+def say(message: str, *, from_any_process: bool = False) -> None:
+    """Log `message`, and show it above the progress bar, by default in the first process only."""
     logger = MMLogger.get_current_instance()
     if not any(handler.level <= logging.INFO for handler in _console_handlers(logger)):
         logger.info(message)
-    if is_main_process():
+    if from_any_process or is_main_process():
         tqdm.write(message, file=sys.stderr)
 
 

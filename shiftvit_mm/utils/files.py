@@ -11,14 +11,18 @@ from ..errors import UserError
 
 
 @contextmanager
-def write_atomically(path: Path) -> Iterator[Path]:
-    """Give a temporary path, which replaces `path` once the block ends without an error."""
+def write_atomically(path: Path, *, sync: bool = True) -> Iterator[Path]:
+    """Give a temporary path, which replaces `path` once the block ends without an error.
+
+    Without `sync`, which is too slow for a file per image, a power cut may still lose the file.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".partial-{path.name}")
     try:
         yield partial
-        with partial.open("rb+") as file:
-            os.fsync(file.fileno())
+        if sync:
+            with partial.open("rb+") as file:
+                os.fsync(file.fileno())
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
@@ -31,6 +35,11 @@ def write_json(path: Path, content: Any) -> None:
 def write_text(path: Path, text: str) -> None:
     with write_atomically(path) as partial:
         partial.write_text(text, encoding="utf-8")
+
+
+def write_figure(path: Path, figure: Any, dpi: float | None = None) -> None:
+    with write_atomically(path) as partial:
+        figure.savefig(partial, dpi=dpi)
 
 
 def make_folder(folder: Path) -> None:

@@ -139,7 +139,10 @@ def test_two_processes_and_accumulation_give_the_mean_gradient_and_the_same_scor
     for name, job in jobs.items():
         folder = Path(job["work_dir"])
         scored = shiftvit_mm.test(
-            folder / "config.py", folder / "last.pth", data=job["data"], work_dir=tmp_path / "t"
+            folder / "config.py",
+            folder / "last.pth",
+            data=job["data"],
+            work_dir=tmp_path / f"{name}_test",
         )
         assert scored.metrics == json.loads((folder / "metrics.json").read_text()), name
 
@@ -154,11 +157,18 @@ def test_two_nodes_resume_after_one_process_is_killed(shapes, quick_config, tmp_
     )
     data = shapes("classification")
 
+    for rank in "01":  # The nodes share no current directory, and nothing can be made in one.
+        (tmp_path / rank).mkdir()
+        (tmp_path / rank / ".dist_test").touch()
+
     def launch():
         env = environment(NNODES="2")
         command = [TESTS.parent / "tools/dist_train.sh", tmp_path / "mine.py", "1", "--resume"]
         command += ["--data", data, "--work-dir", tmp_path / "run", "--iters=5", "--batch-size=4"]
-        nodes = [subprocess.Popen(command, env=env | {"NODE_RANK": rank}) for rank in "01"]
+        nodes = [
+            subprocess.Popen(command, env=env | {"NODE_RANK": rank}, cwd=tmp_path / rank)
+            for rank in "01"
+        ]
         return [node.wait() == 0 for node in nodes]
 
     assert launch() == [False, False]

@@ -1,4 +1,5 @@
 import resource
+import shutil
 import signal
 import weakref
 
@@ -80,3 +81,30 @@ def test_a_failed_write_leaves_the_last_checkpoint_whole(run, tmp_path):
 
     assert read_checkpoint(tmp_path / "run/last.pth").meta["step"] == 2
     assert not list((tmp_path / "run").glob(".partial*"))
+
+
+def spoil(paths, step):
+    def overwrite(runner, model):
+        if runner.iter == step:
+            for path in paths:
+                path.write_bytes(path.read_bytes()[:300])
+
+    return overwrite
+
+
+def test_an_image_that_breaks_during_the_run_is_named_and_passed_over(
+    run, shapes, tmp_path, capsys
+):
+    data = shutil.copytree(shapes("classification"), tmp_path / "data")
+    photo = min(data.glob("train/*/*"))
+    folder = run(each_step=spoil([photo], 0), data=data, iters=6).work_dir
+    assert capsys.readouterr().err.count(f"{photo} is cut short") == 1
+    assert read_checkpoint(folder / "last.pth").meta["step"] == 6
+
+
+@pytest.mark.parametrize("count", [7, 12])
+def test_many_broken_images_stop_the_run_after_a_save(count, run, shapes, tmp_path):
+    data = shutil.copytree(shapes("classification"), tmp_path / "data")
+    photos = sorted(data.glob("train/*/*"))[:count]
+    with pytest.raises(UserError, match=r"images cannot be read.*Step [2-5] is saved"):
+        run(each_step=spoil(photos, 2), data=data, iters=9)

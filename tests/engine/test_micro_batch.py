@@ -162,7 +162,7 @@ def test_images_held_together_share_their_size_but_not_their_flip(shapes):
 @given(steps=st.integers(8, 30), micro_batch=st.sampled_from([2, 4, 16]), seed=st.integers(0, 99))
 def test_an_epoch_shows_each_image_once_beside_others_of_its_shape(steps, micro_batch, seed):
     ratios = np.random.default_rng(seed).choice([0.56, 0.75, 1.0, 1.33, 1.5, 1.78], 16 * steps)
-    plan = Plan(16, micro_batch, 1, 2 * steps, steps, 1, 1, 1, 0.1, [])
+    plan = Plan(16, micro_batch, 1, 2 * steps, steps, 1, 1, 1, 1, 0.1, [])
     drawn = list(StepSampler(len(ratios), plan, seed, aspect_ratios=ratios, by_size=True))
     epochs = [
         [tuple(d.indices) for d in part]

@@ -18,6 +18,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--images", type=int, default=256, metavar="N", help="most images to use (default: 256)"
     )
     options.add_work_dir(parser)
+    options.add_overwrite(parser)
     options.add_cfg_options(parser)
 
 
@@ -31,6 +32,7 @@ def run(args: Namespace) -> None:
         data=args.data,
         images=args.images,
         work_dir=args.work_dir,
+        overwrite=args.overwrite,
         cfg_options=args.cfg_options,
     )
     print(f"Results are in {folder}")

@@ -10,6 +10,8 @@ Example:
 import argparse
 import sys
 
+from .. import options
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
@@ -17,6 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--out", required=True, metavar="FILE", help="the .onnx or .safetensors file to write")
     add("--config", help="the model's config, where the checkpoint has none that is allowed")
     add("--backbone", action="store_true", help="export the bare backbone to ONNX")
+    options.add_overwrite(parser)
 
 
 def run(args: argparse.Namespace) -> None:
@@ -24,7 +27,13 @@ def run(args: argparse.Namespace) -> None:
 
     if args.out.endswith(".onnx"):
         print("Tracing and checking. A full-size model takes a minute or two.", file=sys.stderr)
-    exported = export(args.checkpoint, args.out, config=args.config, backbone=args.backbone)
+    exported = export(
+        args.checkpoint,
+        args.out,
+        config=args.config,
+        backbone=args.backbone,
+        overwrite=args.overwrite,
+    )
     print(f"Wrote {exported.path} ({exported.path.stat().st_size / 1e6:.1f} MB).")
     if exported.difference is not None:
         print(f"ONNX Runtime differs from PyTorch by at most {exported.difference:.1e}.")

@@ -24,7 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--no-overlays", dest="overlays", action="store_false", help="write only the results")
     add("--threshold", type=float, default=0.3, help="lowest score drawn (default: %(default)s)")
     add("--top-k", type=int, default=5, help="classes listed per image (default: %(default)s)")
-    add("--overwrite", action="store_true", help="write over earlier results in DIR")
+    options.add_overwrite(parser)
 
 
 def run(args: argparse.Namespace) -> int:

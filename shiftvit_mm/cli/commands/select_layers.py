@@ -29,6 +29,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--seed", type=int, default=0, help="draws the images or the random layers")
     parser.add_argument("--amp", action="store_true", help="mixed precision")
     options.add_work_dir(parser)
+    options.add_overwrite(parser)
     options.add_cfg_options(parser)
 
 
@@ -45,6 +46,7 @@ def run(args: Namespace) -> None:
         seed=args.seed,
         amp=args.amp,
         work_dir=args.work_dir,
+        overwrite=args.overwrite,
         cfg_options=args.cfg_options,
     )
     print(f"Layers to remove, in the order picked: {result.removed}")

@@ -21,6 +21,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         help="score this COCO results file, which uses the dataset's own ids",
     )
     options.add_work_dir(parser)
+    options.add_overwrite(parser)
     parser.add_argument("--tta", action="store_true", help="test at several scales, with flips")
     options.add_device(parser)
     options.add_amp(parser)
@@ -37,6 +38,7 @@ def run(args: Namespace) -> None:
         data=args.data,
         predictions=args.predictions,
         work_dir=args.work_dir,
+        overwrite=args.overwrite,
         tta=args.tta,
         device=args.device,
         amp=args.amp,

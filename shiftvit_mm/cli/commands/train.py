@@ -50,6 +50,9 @@ def add_arguments(parser: ArgumentParser) -> None:
         help="do not accumulate to the recipe's batch; scale the learning rate instead",
     )
     parser.add_argument("--seed", type=int, metavar="N", help="default: 0")
+    parser.add_argument(
+        "--patience", type=int, metavar="N", help="stop after N validations without a gain"
+    )
     options.add_cfg_options(parser)
     options.add_launcher(parser)
 
@@ -73,6 +76,7 @@ def run(args: Namespace) -> None:
         auto_scale_lr=args.auto_scale_lr,
         launcher=args.launcher,
         seed=args.seed,
+        patience=args.patience,
         cfg_options=args.cfg_options,
     )
     options.print_result(result.work_dir, result.main_metrics)

@@ -14,6 +14,7 @@ from mmengine.dist import get_rank
 from mmengine.registry import FUNCTIONS
 from torch.utils.data import DataLoader, Dataset
 
+from ...data.images import UnreadableImageError
 from ...errors import UserError
 from ...utils.config import type_of
 from ..resolve.plan import STOCK_TRAINING, Plan
@@ -22,6 +23,7 @@ from .shared_sizes import share_random_sizes
 from .stop_signals import stop_signals
 
 _SAMPLERS = ("DefaultSampler", "InfiniteSampler", "RepeatAugSampler")
+_MOST_STAND_INS = 20
 
 
 class TrainLoader:
@@ -52,6 +54,10 @@ class TrainLoader:
         repeated = type_of(sampling) == "RepeatAugSampler"
         self.dataset, self.device = dataset, device
         self.num_workers = settings.get("num_workers", 0)
+        self._prefetch = settings.get("prefetch_factor") or max(
+            2, math.ceil(plan.accumulation / max(self.num_workers, 1))
+        )
+        self._pins = device.type == "cuda" and settings.get("pin_memory", True)
         self.sampler = StepSampler(
             len(dataset),
             plan,
@@ -69,15 +75,21 @@ class TrainLoader:
         return self.sampler.plan.steps_per_epoch
 
     def __getitem__(self, micro_batch: MicroBatch) -> tuple[MicroBatch, Any]:
-        """Load and augment one micro-batch. Workers call this."""
+        """Load and augment one micro-batch. Workers call this.
+
+        The data is None if no image in a stretch of the dataset could be read.
+        """
         seed_everything(micro_batch.loading_seed)
         for step in self._shared_steps:
             step.draw_seed()
-        return micro_batch, self.collate([self.dataset[index] for index in micro_batch.indices])
+        unreadable: list[str] = []
+        samples = [load_sample(self.dataset, index, unreadable) for index in micro_batch.indices]
+        data = None if any(sample is None for sample in samples) else self.collate(samples)
+        return micro_batch._replace(unreadable=tuple(unreadable)), data
 
     def stream(self, first_step: int) -> Generator[tuple[MicroBatch, Any], None, None]:
         """Yield `(micro_batch, data)` from `first_step` on. Closing it ends the workers."""
-        workers, accumulation = self.num_workers, self.sampler.plan.accumulation
+        workers = self.num_workers
         loader: DataLoader[Any] = DataLoader(
             cast(Dataset[Any], self),
             batch_size=None,
@@ -85,8 +97,8 @@ class TrainLoader:
             collate_fn=_unchanged,
             num_workers=workers,
             worker_init_fn=_ignore_stop_signals,
-            prefetch_factor=max(2, math.ceil(accumulation / workers)) if workers else None,
-            pin_memory=self.device.type == "cuda",
+            prefetch_factor=self._prefetch if workers else None,
+            pin_memory=self._pins,
         )
         iterator: Any = iter(loader)
         try:
@@ -94,6 +106,16 @@ class TrainLoader:
         finally:
             if workers:  # They ignore the SIGTERM that would otherwise end them at exit.
                 iterator._shutdown_workers()
+
+
+def load_sample(dataset: Any, index: int, unreadable: list[str]) -> Any:
+    """Load this sample, or else the next readable one. The failures are added to `unreadable`."""
+    for offset in range(_MOST_STAND_INS):
+        try:
+            return dataset[(index + offset) % len(dataset)]
+        except UnreadableImageError as error:
+            unreadable.append(str(error))
+    return None
 
 
 def collate_function(settings: ConfigDict) -> Callable[[list[Any]], Any]:

@@ -17,6 +17,7 @@ from mmengine.runner import BaseLoop, Runner
 from torch import nn
 
 from ...compat.cpu_distributed import wrap_for_gloo
+from ...evaluation.main_metrics import format_scores
 from ...utils.console import keep_off_console
 
 # Our loops do these hooks' work, per optimizer step.
@@ -86,6 +87,14 @@ class QuietRunner(Runner):
 
     def attach(self, train_loop: BaseLoop | None, val_loop: BaseLoop) -> None:
         self._train_loop, self._val_loop = train_loop, val_loop
+
+    def log_training(self, values: dict[str, float]) -> None:
+        """Record the means of the steps since the last call."""
+        self.logger.info(f"step {self.iter}/{self.max_iters}: {format_scores(values)}")
+        self.visualizer.add_scalars(values, step=self.iter)
+
+    def log_validation(self, scores: dict[str, float]) -> None:
+        self.visualizer.add_scalars(scores, step=self.iter)
 
     def dump_config(self) -> None:
         """Leave it to `train`: a test must not replace a run's config."""

@@ -20,11 +20,15 @@ _SHAPE_JITTER = 0.05
 
 
 class MicroBatch(NamedTuple):
-    """One micro-batch: its samples, and the seeds of their augmentation and of the model."""
+    """One micro-batch: its samples, and the seeds of their augmentation and of the model.
+
+    The loader adds, in `unreadable`, a message for each image that another has stood in for.
+    """
 
     indices: list[int]
     loading_seed: int
     model_seed: int
+    unreadable: tuple[str, ...] = ()
 
 
 def seed_everything(seed: int) -> None:

@@ -6,12 +6,13 @@ from collections.abc import Iterator
 from contextlib import closing
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from mmengine.dist import all_gather_object, is_main_process
 from mmengine.hooks import Hook
 from mmengine.runner import BaseLoop, Runner
 
+from ...data.text import printable
 from ...errors import UserError, listed
 from ...evaluation.main_metrics import format_scores, main_scores
 from ...utils.console import progress_bar, say
@@ -23,8 +24,10 @@ from .step import Gradient, mean_over_processes
 from .stop_signals import StopRequest
 
 _NON_FINITE_PATIENCE = 10
-_LONGEST_LOG_INTERVAL = 50
 _NAMED_FILES = 4
+# A process passes over this many unreadable images, or this share of them all if that is more.
+_MOST_UNREADABLE = 5
+_MOST_UNREADABLE_SHARE = 0.005
 
 
 class TrainLoop(BaseLoop):
@@ -36,11 +39,13 @@ class TrainLoop(BaseLoop):
         self.iter = 0
         self.max_iters = plan.steps
         self.max_epochs = math.ceil(plan.steps / plan.steps_per_epoch)
-        self.stop_training = False  # Set by mmengine's EarlyStoppingHook.
+        self.stop_training = False  # mmengine's EarlyStoppingHook sets this too.
         self._stop = StopRequest()
         self._skipped_in_a_row = 0
         self._first_bad_batch = ""
-        self._log_interval = min(_LONGEST_LOG_INTERVAL, math.ceil(plan.steps / 50))
+        self._unreadable: set[str] = set()
+        self._last_data: Any = None
+        self._lacks_images = False
 
     @property
     def epoch(self) -> int:
@@ -59,6 +64,7 @@ class TrainLoop(BaseLoop):
         return self._scores
 
     def _train(self) -> None:
+        self._state.refresh_best()
         if self.plan.validates_at(self.iter):
             self._validate()  # Checkpoints are saved before their validation.
         else:
@@ -88,10 +94,17 @@ class TrainLoop(BaseLoop):
         )
         runner.call_hook("before_train_iter", batch_idx=self.iter, data_batch=None)
         started, lr = time.perf_counter(), state.learning_rate()
-        gradient = state.train_step.accumulate(self._timed(islice(batches, self.plan.accumulation)))
-        loss, norm, stop, timer = mean_over_processes(
-            runner.device, gradient.loss, gradient.norm, self._stop.made, state.timer_is_due()
+        gradient = state.train_step.accumulate(self._take_step(batches))
+        loss, norm, stop, timer, lacks_images = mean_over_processes(
+            runner.device,
+            gradient.loss,
+            gradient.norm,
+            self._stop.made,
+            state.timer_is_due(),
+            self._lacks_images,
         )
+        if lacks_images:
+            self._stop_for_unreadable()
         if math.isfinite(loss + norm):
             state.train_step.update()
             self._skipped_in_a_row = 0
@@ -105,7 +118,7 @@ class TrainLoop(BaseLoop):
         )
         self.iter += 1
         bar.update()
-        if self.iter % self._log_interval == 0 or self.iter == self.max_iters:
+        if self.iter % self.plan.log_interval == 0 or self.iter == self.max_iters:
             self._log(lr, bar)
 
         validates = self.plan.validates_at(self.iter)
@@ -120,19 +133,37 @@ class TrainLoop(BaseLoop):
             self._validate()
             runner.model.train()
 
-    def _timed(self, batches: Iterator[Any]) -> Iterator[Any]:
+    def _take_step(self, batches: Iterator[Any]) -> Iterator[Any]:
+        """Yield one step's micro-batches, timing the wait and naming unreadable images."""
         self._waited = 0.0
+        limit = max(_MOST_UNREADABLE, _MOST_UNREADABLE_SHARE * len(self.dataloader.dataset))
         asked = time.perf_counter()
-        for batch in batches:
+        for micro_batch, data in islice(batches, self.plan.accumulation):
             self._waited += time.perf_counter() - asked
-            yield batch
+            for message in sorted(set(micro_batch.unreadable) - self._unreadable):
+                say(f"{printable(message)} Another image takes its place.", from_any_process=True)
+                self._unreadable.add(message)
+            self._lacks_images |= data is None or len(self._unreadable) > limit
+            # The step will be discarded, but the other processes wait for its gradient.
+            self._last_data = data or self._last_data
+            if self._last_data is None:
+                raise UserError("No training image can be read. Check the disk that they are on.")
+            yield micro_batch, self._last_data
             asked = time.perf_counter()
+
+    def _stop_for_unreadable(self) -> NoReturn:
+        self._state.train_step.discard()
+        self._state.save(self.iter)
+        count = len(set().union(*all_gather_object(self._unreadable)))
+        raise UserError(
+            f"{count} training images cannot be read, as named above. Restore or remove them. "
+            + self._state.how_to_resume()
+        )
 
     def _log(self, lr: float, bar: Any) -> None:
         row = self._state.history.close_interval(self.iter, lr)
         values = {name: value for name, value in row.items() if name != "step"}
-        self.runner.logger.info(f"step {self.iter}/{self.max_iters}: {format_scores(values)}")
-        self.runner.visualizer.add_scalars(values, step=self.iter)
+        self.runner.log_training(values)
         speed = self.plan.batch_size / row["time"]
         bar.set_postfix_str(f"loss {row.get('loss', math.nan):.3f}, {speed:.3g} img/s", False)
 
@@ -162,8 +193,16 @@ class TrainLoop(BaseLoop):
         with self._stop.immediate():
             self._scores = self.runner.val_loop.run()
         say(f"step {self.iter}: {format_scores(main_scores(self._scores, self._state.metrics))}")
-        self.runner.visualizer.add_scalars(self._scores, step=self.iter)
+        self.runner.log_validation(self._scores)
         self._state.record_validation(self.iter, self._scores)
+        patience = self.runner.cfg.get("patience")
+        if (
+            patience
+            and self.iter < self.max_iters
+            and self._state.validations_since_best >= patience
+        ):
+            say(f"Stopping early: {patience} validation(s) in a row have brought no gain.")
+            self.stop_training = True
         if is_main_process() and (self.iter == self.max_iters or self.stop_training):
             write_json(Path(self.runner.work_dir, "metrics.json"), self._scores)
 

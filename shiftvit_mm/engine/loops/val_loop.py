@@ -30,6 +30,9 @@ class ValidationLoop(ValLoop):
         self, runner: QuietRunner, dataloader: Any, evaluator: Any, dtype: torch.dtype | None
     ) -> None:
         super().__init__(runner, dataloader, evaluator)
+        for metric in self.evaluator.metrics:
+            # This gathers through the process group, on gloo too. "cpu" needs a shared folder.
+            metric.collect_device = "gpu"
         self._step = InferenceStep(runner.model, dtype)
         # The libraries' visualization hooks draw only from full-size outputs.
         if not any(getattr(hook, "draw", False) for hook in runner.hooks):
@@ -38,6 +41,14 @@ class ValidationLoop(ValLoop):
     def run(self) -> dict[str, float]:
         with transient_bar(total=len(self.dataloader), desc="score") as self._bar:
             return {name: float(value) for name, value in super().run().items()}
+
+    def run_without_hooks(self) -> dict[str, float]:
+        """Score the weights as they are: an EMA hook would swap its own in."""
+        self.runner.model.eval()
+        for batch in transient_bar(items=self.dataloader, desc="score"):
+            self._process(batch)
+        scores = self.evaluator.evaluate(len(self.dataloader.dataset))
+        return {name: float(value) for name, value in scores.items()}
 
     def run_iter(self, idx: int, data_batch: Any) -> None:
         self.runner.call_hook("before_val_iter", batch_idx=idx, data_batch=data_batch)

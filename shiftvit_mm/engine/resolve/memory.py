@@ -12,7 +12,7 @@ from mmengine.dist import all_gather_object
 
 from ...models.build import build_model
 from ...ops.dispatch import autocast
-from ..loops.loader import aspect_ratios, collate_function
+from ..loops.loader import aspect_ratios, collate_function, load_sample
 from ..loops.sampler import seed_everything
 
 # The rest is for fragmentation, cuDNN's trials, and a trained detector's many positive RoIs.
@@ -78,14 +78,17 @@ def _worst_samples(dataset: Any) -> tuple[Any, Any, Any]:
     """The tallest and the widest sample that augmentation gives, and the one with most objects."""
     # Classifiers and segmentors train on crops of one size.
     indices = [0]
-    if hasattr(dataset, "get_cat_ids") and "gt_instances" in dataset[0]["data_samples"]:
+    if (
+        hasattr(dataset, "get_cat_ids")
+        and "gt_instances" in (load_sample(dataset, 0, []) or dataset[0])["data_samples"]
+    ):
         ratios, every = aspect_ratios(dataset), range(len(dataset))
         indices = [int(ratios.argmin()), int(ratios.argmax())]
         indices += heapq.nlargest(_CROWDED_IMAGES, every, key=lambda i: len(dataset.get_cat_ids(i)))
     seed_everything(0)
     worst: list[Any] = []
     for index in list(dict.fromkeys(indices)) * _DRAWS_PER_IMAGE:
-        samples = [*worst, dataset[index]]
+        samples = [*worst, load_sample(dataset, index, []) or dataset[index]]
         worst = [max(samples, key=measure) for measure in (_height, _width, _objects)]
     return worst[0], worst[1], worst[2]
 

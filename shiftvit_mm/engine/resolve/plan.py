@@ -7,11 +7,14 @@ from typing import Any
 from mmengine import Config
 
 from ...errors import UserError
+from ...utils.user_settings import UserSettings
 from .schedule import schedulers_in_steps
 
 _LOOP_KEYS = {"type", "_scope_", "by_epoch", "max_epochs", "max_iters", "val_interval", "val_begin"}
 _STOCK_LOOPS = {None, "EpochBasedTrainLoop", "IterBasedTrainLoop"}
 _SHORTEST_SCALED_INTERVAL = 100
+_LONGEST_LOG_INTERVAL = 50
+_FEWEST_LOG_LINES = 50
 STOCK_TRAINING = "Train this config with its library's own script, through `shiftvit-mm run`."
 
 
@@ -27,6 +30,7 @@ class Plan:
     val_interval: int
     val_begin: int
     save_interval: int
+    log_interval: int
     lr: float
     schedulers: list[dict[str, Any]]
 
@@ -65,7 +69,12 @@ class Plan:
             val_begin=self.val_begin,
         )
         saving = checkpoint_hook(cfg) | dict(by_epoch=False, interval=self.save_interval)
-        cfg.default_hooks = {**cfg.get("default_hooks", {}), "checkpoint": saving}
+        logging = dict(type="LoggerHook", interval=self.log_interval, log_metric_by_epoch=False)
+        cfg.default_hooks = {
+            **cfg.get("default_hooks", {}),
+            "checkpoint": saving,
+            "logger": logging,
+        }
         cfg.log_processor = dict(by_epoch=False)
 
 
@@ -78,7 +87,12 @@ def make_plan(
     iters: int | None = None,
     batch_size: int | None = None,
     auto_scale_lr: bool = False,
+    settings: UserSettings | None = None,
 ) -> Plan:
+    """Return the plan for `images` training images. The keywords are `shiftvit_mm.train`'s."""
+    settings = settings or UserSettings()
+    if auto_scale_lr and batch_size is not None:
+        raise UserError("Give either --batch-size or --auto-scale-lr: each sets the batch.")
     _check_request(cfg, epochs=epochs, iters=iters, batch_size=batch_size)
     loop, per_process = cfg.train_cfg, cfg.train_dataloader.batch_size
     at_hand = per_process * processes * cfg.optim_wrapper.get("accumulative_counts", 1)
@@ -86,6 +100,11 @@ def make_plan(
     recipe_batch = scaling.get("base_batch_size", at_hand)
     if batch_size is None:
         batch_size = at_hand if auto_scale_lr or scaling.get("enable") else recipe_batch
+    if "optim_wrapper.accumulative_counts" in settings.changed and batch_size != at_hand:
+        raise UserError(
+            f"optim_wrapper.accumulative_counts would have no effect: a step accumulates to "
+            f"{batch_size} images. Pass --batch-size {at_hand} instead."
+        )
     batch_size, micro_batch = _fit_batch(batch_size, per_process, processes, images)
     check_batch_statistics(cfg, micro_batch, processes)
 
@@ -105,6 +124,8 @@ def make_plan(
 
     val_interval = interval(loop.get("val_interval", 1 if by_epoch else 1000), by_epoch)
     saving = checkpoint_hook(cfg)
+    logging = settings.sets("default_hooks.logger") and cfg.default_hooks.logger
+    log_interval = min(_LONGEST_LOG_INTERVAL, math.ceil(steps / _FEWEST_LOG_LINES))
     return Plan(
         batch_size=batch_size,
         micro_batch=micro_batch,
@@ -116,6 +137,7 @@ def make_plan(
         save_interval=interval(saving["interval"], saving.get("by_epoch", True))
         if saving.get("interval", 0) > 0
         else val_interval,
+        log_interval=max(1, (logging or {}).get("interval", log_interval)),
         lr=cfg.optim_wrapper.optimizer.lr * (batch_size / recipe_batch),
         schedulers=schedulers_in_steps(
             cfg.get("param_scheduler") or [],

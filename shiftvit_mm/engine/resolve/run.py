@@ -64,3 +64,8 @@ class Run(TestRun):
     def meta(self) -> dict[str, Any]:
         """What each of its checkpoints says about it."""
         return checkpoint_meta(self.data.report["task"], self._cfg, self.dataset.metainfo)
+
+    @property
+    def mark(self) -> dict[str, Any]:
+        """What tells its folder from any other, without opening a checkpoint."""
+        return {key: self.meta[key] for key in ("shiftvit_mm", "format_version", "task")}

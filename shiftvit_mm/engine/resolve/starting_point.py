@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from mmengine import Config
 from mmengine.dist import broadcast_object_list, is_main_process
@@ -10,7 +11,7 @@ from ...checkpoint.download import fetch
 from ...checkpoint.format import Checkpoint, read_checkpoint
 from ...errors import UserError
 from ...registry import MODELS
-from ...utils.config import type_of
+from ...utils.config import as_list, entries_in, type_of
 from ..distributed import main_process_first
 from ..work_dir.checkpoints import CheckpointStore, require_resumable
 
@@ -29,11 +30,17 @@ class StartingPoint:
 
 
 def choose_pretrained(cfg: Config, pretrained: str | Path | None) -> None:
-    """Make `cfg` state the user's choice of initial weights."""
+    """Make `cfg` state the user's choice of initial weights, and no other."""
     if pretrained is not None:
         cfg.load_from = None if str(pretrained).lower() == "none" else str(pretrained)
-    if (pretrained is not None or cfg.get("load_from")) and _backbone_source(cfg):
-        cfg.model.backbone.init_cfg = None
+    if pretrained is None and not cfg.get("load_from"):
+        return
+    for entry in entries_in(cfg.model):
+        if entry.get("pretrained"):  # A source, or True for a wrapped timm model's own.
+            entry["pretrained"] = False if entry["pretrained"] is True else None
+        if _sources(entry.get("init_cfg")):
+            others = [step for step in as_list(entry["init_cfg"]) if not _sources(step)]
+            entry["init_cfg"] = others or None
 
 
 def find_starting_point(
@@ -54,7 +61,7 @@ def find_starting_point(
     if not source:
         return StartingPoint(f"{preface}Starting from random weights.")
     description = f"{preface}Starting from {source}."
-    is_ours = type_of(cfg.model.backbone) in MODELS.module_dict
+    is_ours = type_of(cfg.model.get("backbone") or {}) in MODELS.module_dict
     if not cfg.get("load_from") and not is_ours:
         return StartingPoint(description)  # Its library knows more kinds of source than we do.
     try:
@@ -67,8 +74,14 @@ def find_starting_point(
 
 
 def _backbone_source(cfg: Config) -> str | None:
-    init_cfg = cfg.model.get("backbone", {}).get("init_cfg")
-    return init_cfg.get("checkpoint") if isinstance(init_cfg, dict) else None
+    backbone = cfg.model.get("backbone") or {}
+    older = [part.get("pretrained") for part in (cfg.model, backbone)]
+    sources = [*_sources(backbone.get("init_cfg")), *filter(None, older)]
+    return next(("the backbone's own weights" if s is True else s for s in sources), None)
+
+
+def _sources(init_cfg: Any) -> list[str]:
+    return [step["checkpoint"] for step in entries_in(init_cfg) if step.get("checkpoint")]
 
 
 def _checkpoint_to_resume(
@@ -83,11 +96,6 @@ def _checkpoint_to_resume(
         checkpoint = read_checkpoint(resume)
         require_resumable(resume, checkpoint)
         return resume, checkpoint
-    if store.last.with_name("last_checkpoint").exists():
-        raise UserError(
-            f"{store.last.parent} holds a run of the library's own train.py. Resume it with that "
-            "script, through `shiftvit-mm run`, or start from its weights with --pretrained."
-        )
     found = store.latest_valid() if is_main_process() else None
     choice = [found[0] if found else None]
     broadcast_object_list(choice)

@@ -1,10 +1,11 @@
 """Resolve a test run: the one place where its config is edited."""
 
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from mmengine import Config
 from mmengine.dist import is_main_process
@@ -18,13 +19,16 @@ from ...models.build import library_scope
 from ...ops.dispatch import inference_dtype
 from ...utils.config_files import config_name
 from ...utils.console import say
+from ...utils.outputs import is_run, output_folder
 from ...utils.user_settings import UserSettings
 from ..distributed import main_process_first, process_group
 from ..work_dir.changes import differences
-from ..work_dir.folders import broadcast_path, holds_a_run, numbered_folder
+from ..work_dir.folders import broadcast_path
 from .run import TestRun
+from .settings import check_overrides_hold, check_settings
 from .workers import fit_workers
 
+_OUTPUTS = ("metrics.json", "report.json", "report.html")
 _NO_EFFECT_ON_SCORES = re.compile(r"\.(train_cfg|drop_path_rate|frozen_stages|impl|_scope_)\b")
 
 
@@ -34,6 +38,7 @@ class TestFlags:
 
     data: str | Path | None = None
     work_dir: str | Path | None = None
+    overwrite: bool = False
     tta: bool = False
     device: str | None = None
     amp: bool | None = None
@@ -55,8 +60,13 @@ def resolve_test(
     """
     if flags.tta and not (cfg.get("tta_model") and cfg.get("tta_pipeline")):
         raise UserError("--tta needs tta_model and tta_pipeline, which this config lacks.")
-    with process_group(cfg, flags.launcher, flags.device) as device, library_scope(cfg):
-        work_dir = _choose_work_dir(flags.work_dir, cfg)
+    check_settings(cfg, flags.settings)
+    _apply_validation_overrides(cfg, flags.settings.options)
+    with (
+        process_group(cfg, flags.launcher, flags.device) as device,
+        library_scope(cfg),
+        _work_dir(cfg, flags) as work_dir,
+    ):
         with main_process_first():
             checkpoint = read_checkpoint(weights) if weights else None
         data = prepare_data(
@@ -68,6 +78,7 @@ def resolve_test(
             needs_images=bool(weights),
         )
         say(data.summary)
+        check_overrides_hold(cfg, flags.settings, has_data_flag=bool(flags.data))
         if checkpoint:
             say(f"Scoring {weights}.")
             _mention_other_settings(cfg, checkpoint)
@@ -82,13 +93,21 @@ def resolve_test(
         yield run, checkpoint
 
 
-def _choose_work_dir(given: str | Path | None, cfg: Config) -> Path:
-    if not given:
-        name = f"{config_name(cfg)}_test"
-        return broadcast_path(numbered_folder(name) if is_main_process() else Path())
-    # A training run's own metrics.json must stay.
-    is_training_run = (Path(given) / "train.log").exists() and holds_a_run(Path(given))
-    return Path(given, "test") if is_training_run else Path(given)
+@contextmanager
+def _work_dir(cfg: Config, flags: TestFlags) -> Iterator[Path]:
+    given = flags.work_dir or flags.settings.options.get("work_dir")
+    if given and is_run(given):  # A training run's own metrics.json must stay.
+        given = Path(given, "test")
+    name = f"{config_name(cfg)}_test"
+    claim = output_folder(given, _OUTPUTS, flags.overwrite, name)
+    with claim if is_main_process() else nullcontext() as folder:
+        yield broadcast_path(folder)
+
+
+def _apply_validation_overrides(cfg: Config, options: Mapping[str, Any]) -> None:
+    """`test` scores the validation split, so an override of that split's settings is meant."""
+    twins = {f"test{key[3:]}": value for key, value in options.items() if key.startswith("val_")}
+    cfg.merge_from_dict({key: value for key, value in twins.items() if key not in options})
 
 
 def _mention_other_settings(cfg: Config, checkpoint: Checkpoint) -> None:

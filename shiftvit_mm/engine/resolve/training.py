@@ -1,5 +1,6 @@
 """Resolve a training run: the one place where its config is edited."""
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -8,24 +9,28 @@ from typing import Any
 
 import torch
 from mmengine import Config
-from mmengine.dist import all_gather_object, get_world_size, is_main_process
+from mmengine.dist import all_gather_object, get_world_size
 from mmengine.registry import DATASETS
 
 from ...data import prepare_data
 from ...data.spec import DataSpec
 from ...errors import UserError
+from ...evaluation.main_metrics import Metric
 from ...models.build import config_errors, library_scope
 from ...ops.dispatch import inference_dtype, training_dtype
+from ...utils.config import as_list, entries_in
 from ...utils.config_files import config_name
 from ...utils.console import say
+from ...utils.outputs import is_run
 from ...utils.user_settings import UserSettings
 from ..distributed import process_group
 from ..spec import TrainingSpec
 from ..work_dir.checkpoints import CheckpointStore
-from ..work_dir.folders import broadcast_path, holds_a_run, lock_work_dir, numbered_folder
+from ..work_dir.folders import lock_work_dir
 from .memory import largest_micro_batch
 from .plan import Plan, check_batch_statistics, checkpoint_hook, make_plan
 from .run import Run
+from .settings import check_overrides_hold, check_settings
 from .starting_point import StartingPoint, choose_pretrained, find_starting_point
 from .workers import fit_workers
 
@@ -48,6 +53,7 @@ class TrainFlags:
     auto_scale_lr: bool = False
     launcher: str = "none"
     seed: int | None = None
+    patience: int | None = None
     settings: UserSettings = field(default_factory=UserSettings)
 
 
@@ -63,11 +69,14 @@ def resolve_training(
         data_spec: The task's part for the data.
         spec: The task's part for the engine.
     """
+    check_settings(cfg, flags.settings)
     _apply_flags(cfg, flags)
+    _drop_other_runs_folders(cfg)
     resume = _resume_request(cfg, flags.resume)
     with process_group(cfg, flags.launcher, flags.device) as device, library_scope(cfg):
         data = prepare_data(cfg, data_spec, flags.data, training=True)
         say(data.summary)
+        check_overrides_hold(cfg, flags.settings, has_data_flag=bool(flags.data))
         dataset = _build_dataset(data.bind(cfg.train_dataloader.dataset))
         plan = make_plan(
             cfg,
@@ -77,10 +86,13 @@ def resolve_training(
             iters=flags.iters,
             batch_size=flags.batch_size,
             auto_scale_lr=flags.auto_scale_lr,
+            settings=flags.settings,
         )
-        dtype = training_dtype(device, mixed_precision(cfg))
-        work_dir = _choose_work_dir(flags.work_dir or cfg.pop("work_dir", None), cfg, resume)
-        with lock_work_dir(work_dir, resume=bool(resume)):
+        dtype = _training_dtype(cfg, device)
+        given = _named_work_dir(cfg, flags.work_dir, resume)
+        with lock_work_dir(
+            given, config_name(cfg), bool(resume), lambda _: resume is True
+        ) as work_dir:
             checkpoints = CheckpointStore(work_dir, checkpoint_hook(cfg).get("max_keep_ckpts", 3))
             start = find_starting_point(cfg, checkpoints, resume, plan.steps)
             resumed = start.resumes and start.checkpoint and data.resumed(cfg, start.checkpoint)
@@ -97,7 +109,7 @@ def resolve_training(
                 work_dir=work_dir,
                 device=device,
                 val_dtype=inference_dtype(device, amp=None) if dtype else None,
-                spec=spec,
+                spec=_with_best_metric(cfg, spec),
                 dataset=dataset,
                 plan=plan,
                 dtype=dtype,
@@ -130,9 +142,22 @@ def _fit_micro_batch(
     return replace(plan, micro_batch=size)
 
 
+def _training_dtype(cfg: Config, device: torch.device) -> torch.dtype | None:
+    dtype, named = training_dtype(device, mixed_precision(cfg)), cfg.optim_wrapper.get("dtype")
+    if named not in (None, "float16", "bfloat16"):
+        raise UserError(f"optim_wrapper.dtype is {named!r}. Give 'float16' or 'bfloat16'.")
+    return getattr(torch, named) if dtype and named else dtype
+
+
 def mixed_precision(cfg: Config) -> bool | str:
     """The config's wish, for `training_dtype`. mmengine's `AmpOptimWrapper` counts as one."""
-    return cfg.get("mixed_precision", cfg.optim_wrapper.get("type") == "AmpOptimWrapper" or "gpu")
+    wish = cfg.get("mixed_precision", "gpu")
+    return (wish is not False and cfg.optim_wrapper.get("type") == "AmpOptimWrapper") or wish
+
+
+def _with_best_metric(cfg: Config, spec: TrainingSpec) -> TrainingSpec:
+    keys = [key for key in as_list(checkpoint_hook(cfg).get("save_best")) if key != "auto"]
+    return replace(spec, metrics=(*(Metric(key, key) for key in keys), *spec.metrics))
 
 
 def _apply_flags(cfg: Config, flags: TrainFlags) -> None:
@@ -140,8 +165,17 @@ def _apply_flags(cfg: Config, flags: TrainFlags) -> None:
         raise UserError(
             "To train, a config needs train_dataloader, val_dataloader and optim_wrapper."
         )
-    keys = dict(mixed_precision=flags.amp, flip=flags.flip, bands=flags.bands and list(flags.bands))
+    keys = dict(
+        mixed_precision=flags.amp,
+        flip=flags.flip,
+        bands=flags.bands and list(flags.bands),
+        patience=flags.patience,
+    )
     cfg.update({key: value for key, value in keys.items() if value is not None})
+    if (patience := cfg.get("patience")) is not None and (
+        type(patience) is not int or patience < 1
+    ):
+        raise UserError(f"--patience must be a whole number from 1 up, not {patience!r}.")
     choose_pretrained(cfg, flags.pretrained)
     randomness = dict(cfg.get("randomness") or {})
     # An unstated seed is 0 and not a random one, which a resumed run could not repeat.
@@ -172,12 +206,21 @@ def _build_dataset(settings: Any) -> Any:
     return dataset
 
 
-def _choose_work_dir(given: str | Path | None, cfg: Config, resume: bool | Path) -> Path:
-    if given:
-        return Path(given)
+def _named_work_dir(cfg: Config, flag: str | Path | None, resume: bool | Path) -> str | Path | None:
+    # The saved config names no folder, so that it can start other runs.
+    if given := flag or cfg.get("work_dir"):
+        cfg.pop("work_dir", None)
+        return given
     # A run's own last.pth or config.py names its folder.
     named = Path(cfg.filename or "") if resume is True else resume
-    if named and named.name in ("last.pth", "config.py") and holds_a_run(named.parent):
+    if named and named.name in ("last.pth", "config.py") and is_run(named.parent):
         return named.parent
-    folder = numbered_folder(config_name(cfg), latest=resume is True) if is_main_process() else None
-    return broadcast_path(folder or Path())
+    return None
+
+
+def _drop_other_runs_folders(cfg: Config) -> None:
+    """A config.py of format 1 has its own run's folder as its trackers' `save_dir`."""
+    for backend in entries_in(cfg.get("visualizer")):
+        folder = Path(backend.get("save_dir") or "")
+        if folder.name == "vis_data" and re.fullmatch(r"\d{8}_\d{6}", folder.parent.name):
+            del backend["save_dir"]

@@ -40,6 +40,11 @@ class CheckpointStore:
             if path == self.last:
                 self._step_in_last = checkpoint.meta["step"]
             return path, checkpoint
+        if damaged := self.newest_first():
+            raise UserError(
+                f"No checkpoint in {self.last.parent} can be read, and a new run would overwrite "
+                f"{damaged[0]}. Restore it, or pass another --work-dir."
+            )
         return None
 
     def _set_last_aside(self) -> None:

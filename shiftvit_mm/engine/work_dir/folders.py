@@ -1,36 +1,165 @@
-"""Choose a run's folder so that no run overwrites another."""
+"""Choose and lock a run's folder, so that it overwrites neither another run nor a user's file."""
 
+import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from itertools import count
+from itertools import islice
 from pathlib import Path
+from tempfile import TemporaryFile
 
-from filelock import FileLock, Timeout
+import filelock
 from mmengine.dist import broadcast_object_list, is_main_process
 
 from ...errors import UserError
+from ...utils.files import make_folder
+from ...utils.outputs import (
+    DEFAULT_ROOT,
+    RUN_MARK,
+    is_run,
+    new_folder,
+    numbered_folders,
+    record_outputs,
+)
 
-_ROOT = Path("work_dirs")
 # A killed run's loader workers can hold its lock for a few seconds more.
-_LOCK_SECONDS = 10
-_OUTPUTS = ("config.py", "data.json", "metrics.json", "history.json", "curves.png", "samples")
+_LOCK_SECONDS = 10.0
+_CHECKPOINTS = ("last.pth", "checkpoints")
+_RESULTS = ("best.pth", "slim.pth", "slim.py", "metrics.json", "report.html", "report.json")
+# A run that ends before its first checkpoint leaves only these, and may start again over them.
+_RECORDS = (RUN_MARK, "config.py", "data.json", "history.json", "curves.png", "samples")
+
+
+def broadcast_path(folder: Path | None) -> Path:
+    """Return the first process's `folder` in every process."""
+    choice = [folder]
+    broadcast_object_list(choice)
+    assert choice[0] is not None
+    return choice[0]
+
+
+@contextmanager
+def lock_work_dir(
+    given: str | Path | None, name: str, resume: bool, is_same_run: Callable[[Path], bool]
+) -> Iterator[Path]:
+    """Yield a folder that is held for one training run.
+
+    Args:
+        given: The user's choice. None takes one of `work_dirs/NAME`, `NAME-2` and so on.
+        name: That name.
+        resume: Whether the folder may hold a run.
+        is_same_run: Whether the run in one of those folders is the one to resume.
+    """
+    with ExitStack() as stack:
+        folder = None
+        if is_main_process():
+            runs = filter(is_same_run, _numbered_runs(name)) if resume else iter(())
+            if folder := Path(given).expanduser() if given else next(runs, None):
+                stack.enter_context(_lock(folder, _LOCK_SECONDS))
+                _check_contents(folder, resume)
+                if is_run(folder) and not (folder / RUN_MARK).exists():  # Format 1 had no ledger.
+                    record_outputs(folder / "samples", ["."])
+            else:
+                folder = _lock_unused(name, stack)
+        yield broadcast_path(folder)
+
+
+def _number(folder: Path, name: str) -> int:
+    match = re.fullmatch(rf"{re.escape(name)}(?:-(\d+))?", folder.name)
+    return int(match[1] or 1) if match else 0
+
+
+def _numbered_runs(name: str) -> list[Path]:
+    """The newest comes first."""
+    runs = [folder for folder in DEFAULT_ROOT.glob("*") if _number(folder, name) and is_run(folder)]
+    return sorted(runs, key=lambda folder: _number(folder, name), reverse=True)
+
+
+def _lock_unused(name: str, stack: ExitStack) -> Path:
+    newest = max((_number(folder, name) for folder in _numbered_runs(name)), default=0)
+    folders = islice(numbered_folders(name), newest, None)
+    while True:
+        folder = next(folders)
+        if folder.is_file() or _present(folder, *_CHECKPOINTS, *_RESULTS, *_RECORDS):
+            continue
+        try:
+            stack.enter_context(_lock(folder, 0))
+        except _LockedError:
+            continue
+        return folder
+
+
+def _check_contents(folder: Path, resume: bool) -> None:
+    checkpoints, results = _present(folder, *_CHECKPOINTS), _present(folder, *_RESULTS)
+    if (folder / "last_checkpoint").exists():
+        raise UserError(
+            f"{folder} holds a run of the library's own train.py. Resume it with that script, "
+            "through `shiftvit-mm run`, or start from its weights with --pretrained."
+        )
+    if not is_run(folder):
+        # A checkpoint on its own can be resumed: reading it shows whether it is ours.
+        theirs = _present(folder, *_RECORDS, *_RESULTS, *() if resume else _CHECKPOINTS)
+        if theirs:
+            raise UserError(f"A run would overwrite {theirs[0]}. Pass another --work-dir.")
+    elif checkpoints and not resume:
+        raise UserError(
+            f"{folder} already holds a run. Pass --resume to continue it, or another --work-dir."
+        )
+    elif results and not checkpoints:
+        raise UserError(
+            f"{folder} holds a run's results but no last.pth to resume, and a new run would "
+            f"overwrite {results[0]}. Pass another --work-dir."
+        )
+
+
+def _present(folder: Path, *names: str) -> list[Path]:
+    """Those of the files, and of the subfolders with any content, that exist."""
+    paths = (folder / name for name in names)
+    return [path for path in paths if path.is_file() or any(path.glob("*"))]
+
+
+class _LockedError(UserError):
+    pass
+
+
+@contextmanager
+def _lock(folder: Path, timeout: float) -> Iterator[None]:
+    make_folder(folder)
+    lock: filelock.BaseFileLock
+    if _has_file_locks(folder):
+        lock = filelock.FileLock(folder / ".lock", timeout=timeout)
+    else:  # The holder renews a lease, so that a killed one lapses, on any machine.
+        lock = filelock.SoftFileLease(
+            folder / ".lease", lease_duration=_LOCK_SECONDS, timeout=2 * timeout
+        )
+    try:
+        lock.acquire()
+    except filelock.Timeout:
+        raise _LockedError(
+            f"Another run is using {folder}. Stop it, or pass another --work-dir."
+        ) from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def _has_file_locks(folder: Path) -> bool:
+    """Lustre and NFS can be mounted without `flock`."""
+    if os.name != "posix":
+        return True
+    import fcntl
+
+    with TemporaryFile(dir=folder) as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError:
+            return False
+    return True
 
 
 def holds_a_run(folder: Path) -> bool:
     return any(folder.glob("*.pth")) or any(folder.glob("checkpoints/*.pth"))
-
-
-def numbered_folder(name: str, *, latest: bool = False) -> Path:
-    """A new `work_dirs/<name>`, `<name>-2`, ..., or with `latest` the last of them in use."""
-    pattern = re.compile(rf"{re.escape(name)}(?:-(\d+))?")
-    in_use = [
-        int(match[1] or 1)
-        for folder in _ROOT.glob("*")
-        if (match := pattern.fullmatch(folder.name)) and _is_in_use(folder)
-    ]
-    number = max(in_use, default=1) if latest else max(in_use, default=0) + 1
-    return _numbered(name, number)
 
 
 def require_unused(folder: str | Path | None, file_name: str) -> None:
@@ -42,51 +171,4 @@ def require_unused(folder: str | Path | None, file_name: str) -> None:
 
 
 def results_folder(folder: str | Path | None, default_name: str) -> Path:
-    """`folder` or a new one. Ask just before writing, or a run beside this one may take it."""
-    folders = (_numbered(default_name, number) for number in count(1))
-    return Path(folder or next(path for path in folders if not path.exists()))
-
-
-def _numbered(name: str, number: int) -> Path:
-    return _ROOT / (name if number == 1 else f"{name}-{number}")
-
-
-def broadcast_path(folder: Path) -> Path:
-    """Return the first process's `folder` in every process."""
-    choice = [folder]
-    broadcast_object_list(choice)
-    return choice[0]
-
-
-@contextmanager
-def lock_work_dir(folder: Path, *, resume: bool) -> Iterator[None]:
-    """Hold `folder` for one training run."""
-    if not resume and holds_a_run(folder):
-        raise UserError(
-            f"{folder} already holds a run. Pass --resume to continue it, or another --work-dir."
-        )
-    with ExitStack() as stack:
-        if is_main_process():
-            theirs = [name for name in _OUTPUTS if (folder / name).exists()]
-            if theirs and not (folder / "train.log").exists():
-                raise UserError(
-                    f"A run would overwrite {folder / theirs[0]}. Pass another --work-dir."
-                )
-            folder.mkdir(parents=True, exist_ok=True)
-            try:
-                stack.enter_context(FileLock(folder / ".lock", timeout=_LOCK_SECONDS))
-            except Timeout:
-                raise UserError(
-                    f"Another run is using {folder}. Stop it, or pass another --work-dir."
-                ) from None
-        yield
-
-
-def _is_in_use(folder: Path) -> bool:
-    if holds_a_run(folder) or (folder / "metrics.json").exists():
-        return True
-    try:
-        with FileLock(folder / ".lock", timeout=0):
-            return False
-    except Timeout:
-        return True
+    return Path(folder) if folder else new_folder(default_name)

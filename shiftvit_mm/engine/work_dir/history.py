@@ -9,7 +9,7 @@ from typing import Any
 from torch import Tensor
 
 from ...evaluation.main_metrics import Metric, main_scores
-from ...utils.files import write_atomically, write_json
+from ...utils.files import write_figure, write_json
 
 
 class History:
@@ -35,14 +35,17 @@ class History:
         self.training.append({"step": step, "lr": lr, **means})
         return self.training[-1]
 
+    def scores_since(self, step: int) -> list[dict[str, float]]:
+        rows = (row for row in self.validation if row["step"] >= step)
+        return [{name: value for name, value in row.items() if name != "step"} for row in rows]
+
     def state_dict(self) -> dict[str, Any]:
         return {"training": self.training, "validation": self.validation}
 
     def write(self, work_dir: Path, metrics: Sequence[Metric]) -> None:
         write_json(work_dir / "history.json", self.state_dict())
-        with write_atomically(work_dir / "curves.png") as partial:
-            self._draw(metrics)
-            self._panels[0].figure.savefig(partial, dpi=110)
+        self._draw(metrics)
+        write_figure(work_dir / "curves.png", self._panels[0].figure, dpi=110)
 
     @cached_property
     def _panels(self) -> Any:

@@ -2,6 +2,7 @@
 
 import math
 import time
+from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ from mmengine.runner import Runner
 from ...checkpoint.format import Checkpoint, DamagedCheckpointError, read_checkpoint
 from ...checkpoint.loading import load_weights
 from ...checkpoint.writing import write_checkpoint
-from ...evaluation.main_metrics import main_scores
+from ...evaluation.main_metrics import format_scores, main_scores
 from ...models.build import unwrap
 from ...utils.console import say
 from ..loops.step import TrainStep
@@ -35,10 +36,10 @@ class TrainState:
         self._store = run.checkpoints
         self._meta = run.meta
         self._best_score = -math.inf
+        self._comparable_from = 0  # The step from which on validation has had the same images.
         self._saved_step: int | None = None
         self._saved_at = time.monotonic()
         self._seconds_between_saves = 60 * runner.cfg.get("save_every_minutes", 15)
-        self._recall_best()
 
     def learning_rate(self) -> float:
         # The wrapper's last group follows the base rate, without any multiplier.
@@ -63,6 +64,7 @@ class TrainState:
                 ),
                 "scaler": self.train_step.scaler.state_dict(),
                 "history": self.history.state_dict(),
+                "comparable_from": self._comparable_from,
             }
             self._store.save(self._content(step) | {"training": training})
         barrier()
@@ -70,10 +72,15 @@ class TrainState:
 
     def record_validation(self, step: int, metrics: dict[str, float]) -> None:
         self.history.validation.append({"step": step, **metrics})
+        counts = self._runner.message_hub.get_info("counts_for_best", True)
+        if not counts:
+            self._comparable_from = step + 1
         if not is_main_process():
             return
+        if len(self.history.validation) == 1 and metrics and self.metrics[0].key not in metrics:
+            ranked = next(iter(main_scores(metrics, self.metrics)))
+            say(f"There is no score {self.metrics[0].key}, so {ranked} chooses best.pth.")
         self.history.write(Path(self._runner.work_dir), self.metrics)
-        counts = self._runner.message_hub.get_info("counts_for_best", True)
         if counts and self._score(metrics) >= self._best_score:
             self._best_score = self._score(metrics)
             write_checkpoint(self._store.best, self._content(step, metrics=metrics))
@@ -104,16 +111,46 @@ class TrainState:
         if training["scaler"]:
             self.train_step.scaler.load_state_dict(training["scaler"])
         self.history = History(**training["history"])
+        is_comparable = _validation_digest(checkpoint.meta) == _validation_digest(self._meta)
+        self._comparable_from = training.get("comparable_from", 0) if is_comparable else step
         self._saved_step = step
         return step
 
-    def _recall_best(self) -> None:
+    @property
+    def validations_since_best(self) -> int:
+        """Every process has the history, so all of them count alike. A tie is no gain."""
+        scores = [self._score(row) for row in self.history.scores_since(self._comparable_from)]
+        return len(scores) - 1 - scores.index(max(scores)) if scores else 0
+
+    def refresh_best(self) -> None:
+        """Take the best score from best.pth, which is scored again if the images have changed."""
         # best.pth may be newer than the checkpoint resumed, so the file itself is the record.
-        if is_main_process() and self._store.best.exists():
-            try:
-                self._best_score = self._score(read_checkpoint(self._store.best).meta["metrics"])
-            except DamagedCheckpointError:
-                say(f"{self._store.best} is damaged: the next validation replaces it.")
+        try:
+            best = read_checkpoint(self._store.best) if self._store.best.exists() else None
+        except DamagedCheckpointError:
+            say(f"{self._store.best} is damaged: the next validation replaces it.")
+            return
+        if best is None:
+            return
+        metrics = best.meta["metrics"]
+        if _validation_digest(best.meta) != _validation_digest(self._meta):
+            metrics = self._score_weights(best)
+            scores = format_scores(main_scores(metrics, self.metrics))
+            say(f"best.pth on the present validation images: {scores}")
+            if is_main_process():
+                meta = best.meta | {"metrics": metrics, "data": self._meta["data"]}
+                write_checkpoint(
+                    self._store.best, {**best.extras, "meta": meta, "state_dict": best.tensors}
+                )
+        self._best_score = self._score(metrics)
+
+    def _score_weights(self, checkpoint: Checkpoint) -> dict[str, float]:
+        current = deepcopy(self._model.state_dict())
+        load_weights(self._model, checkpoint)
+        try:
+            return self._runner.val_loop.run_without_hooks()
+        finally:
+            self._model.load_state_dict(current)
 
     def _content(self, step: int, **meta: Any) -> dict[str, Any]:
         content = {
@@ -125,3 +162,7 @@ class TrainState:
 
     def _score(self, scores: dict[str, float]) -> float:
         return next(iter(main_scores(scores, self.metrics).values()), -math.inf)
+
+
+def _validation_digest(meta: dict[str, Any]) -> str | None:
+    return (meta.get("data") or {}).get("val")

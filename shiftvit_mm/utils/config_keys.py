@@ -1,0 +1,85 @@
+"""Refuse a key that nothing reads: a misspelt one, or a variable that is already copied."""
+
+import difflib
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from ..errors import UserError, listed
+from .config import as_list
+
+_MISSPELT_FROM = 0.85
+_LOOPS = ("train", "val", "test")
+# What we or mmengine read at the top of a config. Any other name there is only a variable.
+TOP_LEVEL_KEYS = {
+    *(f"{loop}_{part}" for loop in _LOOPS for part in ("dataloader", "cfg")),
+    *("val_evaluator", "test_evaluator", "tta_model", "tta_pipeline", "model", "data_preprocessor"),
+    *("optim_wrapper", "param_scheduler", "auto_scale_lr", "default_hooks", "custom_hooks"),
+    *("default_scope", "custom_imports", "env_cfg", "randomness", "visualizer", "log_level"),
+    *("log_processor", "load_from", "resume", "work_dir", "launcher", "experiment_name"),
+    *("sync_bn", "find_unused_parameters", "model_wrapper_cfg"),
+    *("compile", "activation_checkpointing", "efficient_conv_bn_eval", "runner_type"),
+    *("mixed_precision", "save_every_minutes", "fit_batch_to_memory", "batch_by_size"),
+    *("bands", "flip", "patience"),
+}
+
+
+def check_key(cfg: Mapping[str, Any], key: str) -> None:
+    """Refuse an override of the dotted `key` that would leave the run as it is."""
+    name = key.partition(".")[0]
+    if name not in TOP_LEVEL_KEYS:
+        refuse_copied_variable(cfg, key)
+        refuse_misspelt(key, name, TOP_LEVEL_KEYS)
+        if not imports_user_code(cfg):
+            raise UserError(f"{key} would have no effect: nothing reads a setting {name!r}.")
+    node: Any = dict(cfg.items())
+    for part in key.split("."):
+        # A class refuses an unknown argument itself.
+        if not isinstance(node, Mapping) or part in ("paramwise_cfg", "metainfo"):
+            return
+        if part not in node and "type" not in node and part not in TOP_LEVEL_KEYS:
+            refuse_misspelt(key, part, node)
+        node = node.get(part)
+
+
+def refuse_misspelt(key: str, name: str, known: Any) -> None:
+    if close := difflib.get_close_matches(name, list(map(str, known)), 1, _MISSPELT_FROM):
+        raise UserError(f"{key}: there is no setting {name!r}. Did you mean {close[0]!r}?")
+
+
+def refuse_copied_variable(cfg: Mapping[str, Any], key: str) -> None:
+    """Name the settings that hold a copy of the variable at the start of `key`, if any do."""
+    name, dot, rest = key.partition(".")
+    if places := copies_of(cfg.get(name), cfg):
+        cure = ", or pass --data DIR" if name == "data_root" else ""
+        raise UserError(
+            f"{key} would have no effect: the config has already copied {name}. Set "
+            f"{listed([place + dot + rest for place in places], 6)} instead{cure}."
+        )
+
+
+def copies_of(value: Any, cfg: Mapping[str, Any]) -> list[str]:
+    """The dotted keys of the settings that equal `value`, or that start with it if it is text."""
+    settings = {key: node for key, node in cfg.items() if key in TOP_LEVEL_KEYS}
+    return [] if value in (None, "") else list(_find(_comparable(value), _comparable(settings), ""))
+
+
+def imports_user_code(cfg: Mapping[str, Any]) -> bool:
+    """A user's own hook may read any setting."""
+    modules = as_list((cfg.get("custom_imports") or {}).get("imports"))
+    return any(not str(module).startswith(("shiftvit_mm", "mm")) for module in modules)
+
+
+def _find(value: Any, node: Any, place: str) -> Iterator[str]:
+    starts_with_it = isinstance(value, str) and isinstance(node, str) and node.startswith(value)
+    if starts_with_it or (type(node) is type(value) and node == value):
+        yield place.removeprefix(".")
+    elif isinstance(node, dict | list):
+        for key, child in node.items() if isinstance(node, dict) else enumerate(node):
+            yield from _find(value, child, f"{place}.{key}")
+
+
+def _comparable(node: Any) -> Any:
+    """mmengine marks some copies with their library, and `--cfg-options` has no tuples."""
+    if isinstance(node, Mapping):
+        return {key: _comparable(child) for key, child in node.items() if key != "_scope_"}
+    return [_comparable(child) for child in node] if isinstance(node, list | tuple) else node
