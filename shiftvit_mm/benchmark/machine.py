@@ -2,7 +2,6 @@
 
 import platform
 import re
-import resource
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -51,6 +50,10 @@ def peak_bytes(device: torch.device) -> int:
     """The most that this process has held so far: resident memory, or tensors on a GPU."""
     if device.type == "cuda":
         return torch.cuda.max_memory_allocated(device)
+    if sys.platform == "win32":
+        return 0
+    import resource
+
     unit = 1 if sys.platform == "darwin" else 1024
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
 

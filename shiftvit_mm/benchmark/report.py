@@ -1,12 +1,15 @@
 """A benchmark's rows as a Markdown table, JSON and a plot."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
 from typing import Any
 
-from ..utils.files import write_atomically, write_json, write_text
+from ..utils.files import write_figure, write_json, write_text
+from ..utils.outputs import output_folder
+
+_FILES = ("benchmark.json", "benchmark.md", "benchmark.png")
 
 
 @dataclass(frozen=True)
@@ -42,8 +45,7 @@ class Report:
     def write(self, folder: Path) -> None:
         write_json(folder / "benchmark.json", {"machine": self.machine, "rows": list(self.rows)})
         write_text(folder / "benchmark.md", self.table())
-        with write_atomically(folder / "benchmark.png") as partial:
-            self._figure().savefig(partial, dpi=110)
+        write_figure(folder / "benchmark.png", self._figure(), dpi=110)
 
     def _figure(self) -> Any:
         from matplotlib.figure import Figure
@@ -63,3 +65,14 @@ class Report:
             panel.margins(x=0.1)
         panels[-1].set_xlabel("milliseconds (median and range; less is better)")
         return figure
+
+
+def run_and_save(
+    benchmark: Callable[[], Report], folder: Path | None, overwrite: bool, default_name: str
+) -> None:
+    """Print a benchmark's table and write its files, refusing a folder in use before it runs."""
+    with output_folder(folder, _FILES, overwrite, default_name) as out:
+        report = benchmark()
+        print(report.table())
+        report.write(out)
+    print(f"Results are in {out}")

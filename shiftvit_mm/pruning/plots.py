@@ -8,6 +8,7 @@ import numpy as np
 from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
 
+from ..utils.files import write_figure
 from .analysis import FREQUENCIES, BlockProfile
 from .selection import Selection
 
@@ -27,7 +28,7 @@ def plot_scores(selection: Selection, path: Path) -> None:
     axes.set_yticks(rounds, [str(index + 1) for index in rounds])
     axes.set(xlabel="attention layer", ylabel="round")
     figure.colorbar(image, label="transfer entropy")
-    figure.savefig(path)
+    write_figure(path, figure)
 
 
 def plot_entropies(profiles: Mapping[str, Sequence[BlockProfile]], path: Path) -> None:
@@ -39,7 +40,7 @@ def plot_entropies(profiles: Mapping[str, Sequence[BlockProfile]], path: Path) -
         axes.plot([block.mlp_entropy for block in blocks], f"C1s{line}", label=f"MLP, {name}")
         axes.set(xticks=range(len(blocks)), xlabel="block", ylabel="entropy")
     axes.legend()
-    figure.savefig(path)
+    write_figure(path, figure)
 
 
 def plot_spectra(profiles: Mapping[str, Sequence[BlockProfile]], path: Path) -> None:
@@ -61,4 +62,4 @@ def plot_spectra(profiles: Mapping[str, Sequence[BlockProfile]], path: Path) -> 
     grid[0, 0].legend()
     figure.supxlabel("frequency (cycles per token)")
     figure.supylabel("amplitude, relative to frequency 0")
-    figure.savefig(path)
+    write_figure(path, figure)

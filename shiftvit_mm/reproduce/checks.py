@@ -15,6 +15,7 @@ from ..utils.files import write_text
 from .datasets import Dataset
 from .jobs import Job, PlannedJob
 from .record import Record, make_record, read_record, require_same, resume_record
+from .report_files import claim_report
 from .request import Request
 
 _GENERATED_IMAGES = dict(train=128, val=16)
@@ -22,6 +23,8 @@ _GENERATED_IMAGES = dict(train=128, val=16)
 
 def preflight(request: Request, plan: Sequence[PlannedJob]) -> None:
     """Check the data, the weights and the rows' folders, then record how each row will run."""
+    with claim_report(request):
+        pass  # A file in the way of the report shows now, and not after the training.
     chosen = {row.name for row in request.rows}
     reports: dict[tuple[str, bool], dict[str, Any]] = {}
     records: dict[str, Record] = {}

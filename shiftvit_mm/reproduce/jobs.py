@@ -104,10 +104,9 @@ class Job:
 
     def _tests(self) -> list[Step]:
         scales = {scores_file(self.folder, m): m.multi_scale for m in self.row.metrics}
+        settings = dict(checkpoint=self.weights, amp=False)  # The published scores are float32.
         return [
-            Step(
-                "test", self._arguments(out.parent) | dict(checkpoint=self.weights, tta=tta), (out,)
-            )
+            Step("test", self._arguments(out.parent) | settings | dict(tta=tta), (out,))
             for out, tta in scales.items()
         ]
 

@@ -11,6 +11,8 @@ from typing import Any
 from ..apis.test import test
 from ..apis.train import train
 from ..errors import UserError
+from ..utils.files import write_text
+from ..utils.outputs import output_folder
 from .jobs import PlannedJob, Step
 from .request import Request
 
@@ -36,17 +38,21 @@ def run_step(step: Step, processes: int) -> None:
 def write_slurm_scripts(request: Request, plan: Sequence[PlannedJob]) -> Path:
     """Write a job per unfinished row, and return the script that submits them in order."""
     folder = (request.root / f"slurm_{request.table_name}").absolute()
-    folder.mkdir(parents=True, exist_ok=True)
     unfinished = {planned.job.row.name: planned for planned in plan if planned.steps}
     lines = ["#!/usr/bin/env bash", "set -euo pipefail", 'cd "$(dirname "$0")"']
-    for name, planned in unfinished.items():
-        (folder / f"{name}.sbatch").write_text(_job_script(request, planned), encoding="utf-8")
-        first = planned.depends_on
-        wait = f' --dependency="afterok:${{{first}%%;*}}"' if first in unfinished else ""
-        lines += [f'{name}=$(sbatch --parsable{wait} "$@" {name}.sbatch)', f'echo "{name} ${name}"']
-    submit = folder / "submit.sh"
-    submit.write_text("\n".join(lines) + "\n", encoding="utf-8")
-    submit.chmod(0o755)
+    scripts = ["submit.sh", *(f"{name}.sbatch" for name in unfinished)]
+    with output_folder(folder, scripts, overwrite=True):
+        for name, planned in unfinished.items():
+            write_text(folder / f"{name}.sbatch", _job_script(request, planned))
+            first = planned.depends_on
+            wait = f' --dependency="afterok:${{{first}%%;*}}"' if first in unfinished else ""
+            lines += [
+                f'{name}=$(sbatch --parsable{wait} "$@" {name}.sbatch)',
+                f'echo "{name} ${name}"',
+            ]
+        submit = folder / "submit.sh"
+        write_text(submit, "\n".join(lines) + "\n")
+        submit.chmod(0o755)
     return submit
 
 
@@ -92,6 +98,8 @@ def _flags(options: Mapping[str, Any]) -> list[str]:
         flag = f"--{name.replace('_', '-')}"
         if isinstance(value, Mapping) and value:
             flags += [flag, *(f"{key}={item}" for key, item in value.items())]
+        elif name == "amp" and value is False:
+            flags.append("--no-amp")
         elif value:
             flags.append(flag if value is True else f"{flag}={value}")
     return flags

@@ -9,7 +9,6 @@ from typing import Any
 
 from ..checkpoint.download import fetch
 from ..engine.resolve.plan import make_plan
-from ..engine.work_dir.folders import holds_a_run
 from ..errors import UserError
 from ..utils.config import entries_in, type_of
 from ..utils.files import write_json
@@ -88,7 +87,7 @@ def require_same(job: Job, old: Record, settings: Mapping[str, Any]) -> None:
 
 
 def _has_results(folder: Path) -> bool:
-    return holds_a_run(folder / "train") or any(folder.glob("*/metrics.json"))
+    return any(folder.glob("train/**/*.pth")) or any(folder.glob("*/metrics.json"))
 
 
 def _fingerprint(source: str | None, *, is_public: bool) -> str | None:

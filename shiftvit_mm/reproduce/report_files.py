@@ -1,12 +1,14 @@
 """Write a table's figures as Markdown, CSV and a plot."""
 
 import csv
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 from filelock import FileLock
 
-from ..utils.files import write_atomically, write_text
+from ..utils.files import make_folder, write_atomically, write_figure, write_text
+from ..utils.outputs import LEDGER, output_folder, read_record, record_outputs
 from .plot import plot
 from .request import Request
 from .results import Result, measurement_setup, read_results
@@ -14,11 +16,25 @@ from .results import Result, measurement_setup, read_results
 _NOT_RUN = "not run"
 
 
+@contextmanager
+def claim_report(request: Request) -> Iterator[None]:
+    """Hold the report's files, unless one of a user's has such a name."""
+    names = [f"{request.table_name}.{suffix}" for suffix in ("md", "csv", "png")]
+    make_folder(request.root)
+    page = request.root / names[0]
+    with FileLock(request.root / ".report.lock"):  # Each Slurm job writes it as it ends.
+        is_recorded = names[0] in read_record(request.root / LEDGER)
+        title = f"# {request.table.title}".encode()
+        if not is_recorded and page.is_file() and page.read_bytes().startswith(title):
+            record_outputs(request.root, names)  # Format 1 had no ledger.
+        with output_folder(request.root, names, overwrite=True):
+            yield
+
+
 def write_report(request: Request) -> Path:
     """Report every row of the table, chosen or not, and return the Markdown file."""
     path = request.root / f"{request.table_name}.md"
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(request.root / ".report.lock"):  # Each Slurm job writes it as it ends.
+    with claim_report(request):
         lines = read_results(request)
         cells = [_cells(line, request.table.has_largest_batch) for line in lines]
         write_text(path, _page(request, lines, cells))
@@ -27,8 +43,7 @@ def write_report(request: Request) -> Path:
             partial.open("w", newline="", encoding="utf-8") as file,
         ):
             csv.writer(file).writerows([cells[0], *(row.values() for row in cells)])
-        with write_atomically(path.with_suffix(".png")) as partial:
-            plot(request, lines).savefig(partial, dpi=110)
+        write_figure(path.with_suffix(".png"), plot(request, lines), dpi=110)
     return path
 
 

@@ -37,7 +37,7 @@ def test_testing_at_another_size_is_said(trained, shapes, quick_config, tmp_path
     weights, data = trained("detection") / "last.pth", shapes("detection")
     shiftvit_mm.test(quick_config("detection"), weights, data=data, work_dir=tmp_path)
     assert "differs" not in capsys.readouterr().err
-    shiftvit_mm.test("quick/mask_rcnn", weights, data=data, work_dir=tmp_path)
+    shiftvit_mm.test("quick/mask_rcnn", weights, data=data, work_dir=tmp_path, overwrite=True)
     assert "(128, 128) -> (256, 256)" in capsys.readouterr().err
 
 

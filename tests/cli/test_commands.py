@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from bundled_configs import bundled_config
 from data_builders import TASK_NAMES
 
 import shiftvit_mm
@@ -33,12 +34,12 @@ def test_the_config_tree_is_complete():
 
 @pytest.mark.parametrize("name", [name for name in list_configs() if "baselines/" in name])
 def test_every_baseline_loads(name):
-    assert load_config(name).model.backbone.depth == 50
+    assert bundled_config(name).model.backbone.depth == 50
 
 
 @pytest.mark.parametrize("name", [name for name in list_configs() if "baselines/" not in name])
 def test_every_config_builds_a_model_whose_parts_fit(name):
-    cfg = load_config(name)
+    cfg = bundled_config(name)
     with torch.device("meta"):
         model = build_model(cfg)
     takers = [cfg.model.get(part) or {} for part in ("neck", "decode_head", "head")]

@@ -79,6 +79,8 @@ def test_every_private_name_has_a_guard():
             match node:
                 case ast.ClassDef(body=body):
                     own |= {item.name for item in body if isinstance(item, ast.FunctionDef)}
+                case ast.AnnAssign(target=ast.Name(id=name)):
+                    own.add(name)
                 case ast.Attribute(value=ast.Name(id="self"), ctx=ast.Store(), attr=name):
                     own.add(name)
                 case ast.Attribute(attr=name):

@@ -64,7 +64,7 @@ def test_no_two_inputs_share_an_output(names):
 def test_results_hold_all_detections_under_the_datasets_ids(predictor):
     write_photos("in/000042.png", "in/sub/b.png")
     model = predictor("detection")
-    summary = predict(model, "in", "out", threshold=1, overlays=False, progress=False)
+    summary = predict(model, "in", "out", threshold=1, progress=False)
     assert files_under("out") == {"results.json"}
     assert json.loads(summary.results.read_text()) == [
         {"image_id": image_id, "file_name": name, **entry}
@@ -115,8 +115,9 @@ def test_a_video_gives_a_row_per_frame_and_a_video(predictor):
 def test_nothing_is_overwritten_unasked_and_inputs_never(predictor):
     write_photos("data/a.png", "data/masks/a.png")
     labelled, model = Path("data/masks/a.png").read_bytes(), predictor("segmentation")
-    with pytest.raises(UserError, match="--overwrite"):
-        predict(model, "data/a.png", "data")
+    for overwrite in False, True:
+        with pytest.raises(UserError, match="never replaced"):
+            predict(model, "data/a.png", "data", overwrite=overwrite)
     with pytest.raises(UserError, match="holds some of the inputs"):
         predict(model, "data/masks", "data", overwrite=True)
     assert Path("data/masks/a.png").read_bytes() == labelled

@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from ...errors import UserError
-from ..options import add_cfg_options, add_data
+from ..options import add_cfg_options, add_data, add_overwrite
 
 _OPTIONS = (
     *("archs", "shapes", "dtypes", "models", "train", "compile", "rounds", "warmups", "device"),
@@ -53,12 +53,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_data(parser)
     add("--checkpoint", help="with --config: weights to use in place of random ones")
     add_cfg_options(parser)
+    add_overwrite(parser)
 
 
 def run(args: argparse.Namespace) -> None:
-    from ...engine.work_dir.folders import require_unused, results_folder
+    from ...benchmark.report import run_and_save
 
-    require_unused(args.out, "benchmark.json")
     subject, benchmark = _choose(args)
     given = {}
     for option in _OPTIONS:
@@ -68,11 +68,7 @@ def run(args: argparse.Namespace) -> None:
         if name not in inspect.signature(benchmark).parameters:
             raise UserError(f"--{option.replace('_', '-')} does not apply to {subject}.")
         given[name] = value
-    report = benchmark(**given)
-    print(report.table())
-    out = results_folder(args.out, "benchmark")
-    report.write(out)
-    print(f"Results are in {out}")
+    run_and_save(lambda: benchmark(**given), args.out, args.overwrite, "benchmark")
 
 
 def _choose(args: argparse.Namespace) -> tuple[str, Callable[..., Any]]:

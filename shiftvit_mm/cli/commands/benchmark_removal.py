@@ -8,6 +8,7 @@ Example:
 """
 
 from argparse import ArgumentParser, Namespace
+from functools import partial
 
 from .. import options
 
@@ -22,15 +23,16 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--batch-size", type=int, default=16, metavar="N", help="(default: 16)")
     add("--rounds", type=int, default=5, metavar="N", help="timed batches, without --data")
     options.add_work_dir(parser)
+    options.add_overwrite(parser)
     options.add_cfg_options(parser)
 
 
 def run(args: Namespace) -> None:
     from ...benchmark.attention_removal import benchmark_removal
-    from ...engine.work_dir.folders import require_unused, results_folder
+    from ...benchmark.report import run_and_save
 
-    require_unused(args.work_dir, "benchmark.json")
-    report = benchmark_removal(
+    benchmark = partial(
+        benchmark_removal,
         args.config,
         args.checkpoint,
         data=args.data,
@@ -40,7 +42,4 @@ def run(args: Namespace) -> None:
         rounds=args.rounds,
         cfg_options=args.cfg_options,
     )
-    print(report.table())
-    folder = results_folder(args.work_dir, "benchmark_removal")
-    report.write(folder)
-    print(f"Results are in {folder}")
+    run_and_save(benchmark, args.work_dir, args.overwrite, "benchmark_removal")

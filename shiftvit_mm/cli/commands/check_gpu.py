@@ -12,6 +12,8 @@ Example:
 import argparse
 from pathlib import Path
 
+from ..options import add_overwrite
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
@@ -24,13 +26,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "large (default: all)",
     )
     add("--rehearse", action="store_true", help="toy sizes on the CPU, in Triton's interpreter")
+    add_overwrite(parser)
 
 
 def run(args: argparse.Namespace) -> int:
     from ...benchmark.check_gpu.run import PARTS, check_gpu
-    from ...engine.work_dir.folders import results_folder
+    from ...utils.outputs import check_output_file, new_folder
 
-    out = args.out or results_folder(None, "check_gpu") / "gpu.json"
+    out = args.out or new_folder("check_gpu") / "gpu.json"
+    check_output_file(out, args.overwrite)
     outcome = check_gpu(out, only=args.only or PARTS, rehearse=args.rehearse)
     print(outcome.table())
     print(f"Results are in {out}")

@@ -124,7 +124,7 @@ def make_plan(
 
     val_interval = interval(loop.get("val_interval", 1 if by_epoch else 1000), by_epoch)
     saving = checkpoint_hook(cfg)
-    logging = settings.sets("default_hooks.logger") and cfg.default_hooks.logger
+    logging = settings.sets("default_hooks.logger.interval") and cfg.default_hooks.logger
     log_interval = min(_LONGEST_LOG_INTERVAL, math.ceil(steps / _FEWEST_LOG_LINES))
     return Plan(
         batch_size=batch_size,

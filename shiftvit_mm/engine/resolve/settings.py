@@ -68,7 +68,7 @@ _TYPES = {
 }
 # The data check turns these into the `source` of our dataset and metric.
 _DATA_LOCATION = re.compile(r"\.(data_root|ann_file|data_prefix|split|type)\b")
-_RESTATED = re.compile(r"\.(metainfo|classes|metric|topk|with_mask|poly2mask|_delete_)\b")
+_RESTATED = re.compile(r"\.(metainfo|classes|metric|topk|pipeline|_delete_)\b")
 
 
 def check_settings(cfg: Config, settings: UserSettings) -> None:
@@ -122,11 +122,10 @@ def _check_variables(cfg: Config, settings: UserSettings) -> None:
     for name in sorted((assigned | changed) - TOP_LEVEL_KEYS - {"_base_"}):
         if name not in cfg or copies_of(cfg[name], cfg):
             continue
-        if name in changed and any(name in base for base in settings.bases):
-            for base in settings.bases:
-                if name in base and base[name] != cfg[name]:
-                    refuse_copied_variable({**dict(cfg.items()), name: base[name]}, name)
-        elif len(re.findall(rf"\b{name}\b", settings.text)) <= 1:
+        for base in settings.bases:
+            if name in base and base[name] != cfg[name]:
+                refuse_copied_variable({**dict(cfg.items()), name: base[name]}, name)
+        if isinstance(cfg[name], dict) and len(re.findall(rf"\b{name}\b", settings.text)) <= 1:
             refuse_misspelt(name, name, TOP_LEVEL_KEYS)
 
 

@@ -17,7 +17,6 @@ from ...utils.outputs import (
     DEFAULT_ROOT,
     RUN_MARK,
     is_run,
-    new_folder,
     numbered_folders,
     record_outputs,
 )
@@ -156,19 +155,3 @@ def _has_file_locks(folder: Path) -> bool:
         except OSError:
             return False
     return True
-
-
-def holds_a_run(folder: Path) -> bool:
-    return any(folder.glob("*.pth")) or any(folder.glob("checkpoints/*.pth"))
-
-
-def require_unused(folder: str | Path | None, file_name: str) -> None:
-    """Refuse, before the work, a folder that is given and already holds its result."""
-    if folder and Path(folder, file_name).exists():
-        raise UserError(f"{folder} already holds a {file_name}. Choose another folder.")
-    if folder and Path(folder).is_file():
-        raise UserError(f"{folder} is a file. Give a folder for the results.")
-
-
-def results_folder(folder: str | Path | None, default_name: str) -> Path:
-    return Path(folder) if folder else new_folder(default_name)
