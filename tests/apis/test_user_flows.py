@@ -51,7 +51,7 @@ def test_training_images_are_not_scored_as_their_namesakes(trained, shapes, tmp_
         # The right answers rank last, so each false one that is scored lowers the AP.
         results.write_text(json.dumps(found + [dict(entry, score=0.001) for entry in truth]))
         scored = shiftvit_mm.test(
-            run / "config.py", data=data, predictions=results, work_dir=tmp_path
+            run / "config.py", data=data, predictions=results, work_dir=tmp_path / name
         )
         scores.append(scored.metrics)
         counts.append(len(found))

@@ -32,7 +32,7 @@ def write_photos(*names):
 
 
 def files_under(folder):
-    return {p.relative_to(folder).as_posix() for p in Path(folder).rglob("*") if p.is_file()}
+    return {p.relative_to(folder).as_posix() for p in Path(folder).rglob("[!.]*") if p.is_file()}
 
 
 def rows(path):
@@ -65,7 +65,7 @@ def test_results_hold_all_detections_under_the_datasets_ids(predictor):
     write_photos("in/000042.png", "in/sub/b.png")
     model = predictor("detection")
     summary = predict(model, "in", "out", threshold=1, progress=False)
-    assert files_under("out") == {"results.json"}
+    assert files_under("out") == {"results.json", "overlays/000042.jpg", "overlays/sub/b.jpg"}
     assert json.loads(summary.results.read_text()) == [
         {"image_id": image_id, "file_name": name, **entry}
         for image_id, name in [(42, "000042.png"), ("sub/b", "sub/b.png")]
