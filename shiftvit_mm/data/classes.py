@@ -1,61 +1,21 @@
-"""Class lists: read them, match them by name, colour them."""
+"""Match classes by name, and colour them."""
 
 import colorsys
-import re
-from collections import Counter
 from collections.abc import Sequence
-from pathlib import Path
-from typing import NamedTuple
 
 from ..errors import UserError
 from .corpus import Corpus
-from .text import clean_name, read_lines, some
+from .text import clean_name, some
 
 BINARY_CLASSES = ["background", "foreground"]
-_LIST_FILES = ("classes.txt", "class_names.txt", "labelmap.txt", "label_colors.txt", "labels.txt")
-_COLOUR = r"(?P<r>\d{1,3})[\s,]+(?P<g>\d{1,3})[\s,]+(?P<b>\d{1,3})"
-_LINE_FORMS = [
-    re.compile(rf"(?P<name>.+?)[\s,:]+{_COLOUR}(:.*)?"),
-    re.compile(rf"{_COLOUR}[\s,:]+(?P<name>.+)"),
-    re.compile(r"(?P<value>\d{1,5})[\s,:]+(?P<name>.+)"),
-    re.compile(r"(?P<name>.+)"),
-]
 _GOLDEN_RATIO = 0.618034
-
-
-class ClassList(NamedTuple):
-    """`values` are the numbers that stand for the classes in masks or label files."""
-
-    path: Path
-    names: list[str]
-    values: list[int]
-    colours: list[list[int]] | None
-
-
-def find_class_list(*folders: Path) -> ClassList | None:
-    paths = (folder / name for folder in folders for name in _LIST_FILES)
-    return next((_read_class_list(path) for path in paths if path.is_file()), None)
-
-
-def _read_class_list(path: Path) -> ClassList:
-    lines = [line for line in read_lines(path) if not re.match(r"# |__ignore__$", line)]
-    if not lines:
-        raise UserError(f"{path} is empty. Write one class name on each line, or remove it.")
-    form = next(form for form in _LINE_FORMS if all(map(form.fullmatch, lines)))
-    rows = [match.groupdict() for match in map(form.fullmatch, lines) if match]
-    names = [clean_name(row["name"]) for row in rows]
-    values = [int(row.get("value", index)) for index, row in enumerate(rows)]
-    colours = [[int(row[channel]) for channel in "rgb"] for row in rows if "r" in row]
-    for column in (names, values, colours):
-        if repeated := [item for item, count in Counter(map(str, column)).items() if count > 1]:
-            raise UserError(f"{path} lists {some(repeated)} twice. Give each class its own line.")
-    return ClassList(path, names, values, colours or None)
 
 
 def check_stated(corpus: Corpus, stated: Sequence[str]) -> None:
     """Refuse a config's class list unless it is the data's, in any order."""
-    only_stated = [name for name in stated if clean_name(name) not in corpus.classes]
-    only_found = [name for name in corpus.classes if name not in map(clean_name, stated)]
+    found, wanted = set(corpus.classes), set(map(clean_name, stated))
+    only_stated = [name for name in stated if clean_name(name) not in found]
+    only_found = [name for name in corpus.classes if name not in wanted]
     if corpus.standard:  # A part of a public dataset may be stated by the classes that it uses.
         used = {corpus.classes[label] for label in corpus.used_labels}
         only_found = [name for name in only_found if name in used]

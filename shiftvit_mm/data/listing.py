@@ -1,7 +1,9 @@
-"""Find the images in a folder, without system litter or our own outputs."""
+"""Find the files in a folder, without system litter or our own outputs."""
 
 import os
 from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 
 from ..errors import UserError
@@ -15,6 +17,7 @@ IMAGE_SUFFIXES = (
 )
 IMAGE_FOLDERS = {"images", "image", "imgs", "img", "img_dir", "jpegimages"}
 _LITTER = {"__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "work_dirs"}
+_listings: ContextVar[dict[str, list[str]] | None] = ContextVar("listings", default=None)
 
 
 def list_images(folder: StrPath) -> list[Path]:
@@ -24,11 +27,39 @@ def list_images(folder: StrPath) -> list[Path]:
 
 def image_names(folder: StrPath) -> list[str]:
     """As `list_images`, but as '/'-separated names relative to `folder`."""
-    return sorted(_walk(os.fspath(folder), "", ()))
+    return list(filter(is_image, file_names(folder)))
+
+
+def file_names(folder: StrPath, suffix: str | tuple[str, ...] = "") -> list[str]:
+    """Return the files at any depth whose names end in `suffix`, in any letter case."""
+    listings, key = _listings.get(), os.fspath(folder)
+    if listings is None:
+        listings = {}
+    if key not in listings:
+        listings[key] = sorted(_walk(key, "", ()))
+    return [name for name in listings[key] if name.lower().endswith(suffix)]
+
+
+@contextmanager
+def cached_listings() -> Iterator[None]:
+    """List each folder once, however many formats look at it."""
+    token = _listings.set({})
+    try:
+        yield
+    finally:
+        _listings.reset(token)
 
 
 def has_images(folder: StrPath) -> bool:
-    return any(_walk(os.fspath(folder), "", ()))
+    return first_image(folder) is not None
+
+
+def first_image(folder: StrPath) -> str | None:
+    return next(filter(is_image, _walk(os.fspath(folder), "", ())), None)
+
+
+def is_image(name: str) -> bool:
+    return name.lower().endswith(IMAGE_SUFFIXES)
 
 
 def is_litter(name: str) -> bool:
@@ -60,5 +91,5 @@ def _walk(folder: str, prefix: str, ancestors: tuple[str, ...]) -> Iterator[str]
                 continue
             if entry.is_dir():
                 yield from _walk(entry.path, f"{prefix}{entry.name}/", (*ancestors, real))
-            elif entry.name.lower().endswith(IMAGE_SUFFIXES):
+            else:
                 yield prefix + entry.name

@@ -6,6 +6,9 @@ from ..errors import UserError
 from ..utils.gc import gc_paused
 from .corpus import Corpus
 from .formats import FORMATS, Format
+from .formats.registry import preferred
+from .formats.unsupported import refuse_unsupported
+from .listing import cached_listings
 from .source import UNSPLIT, Location, Source, split_named, subfolders
 
 DEMO_HINT = "To try it on generated data, run `make demo` or `shiftvit-mm demo`."
@@ -16,12 +19,8 @@ def find_source(folder: Path, task: str | None, notes: list[str], *, val_only: b
     root = folder.expanduser().absolute()
     if not root.is_dir():
         raise UserError(f"There is no folder {folder}. {expected_layouts(task)}")
-    found = _matching_formats(root, task)
-    # Archives unpack into a folder of their own, as VOCdevkit/VOC2012 does.
-    for _ in range(2):
-        if not found and len(inner := subfolders(root)) == 1:
-            root = inner[0]
-            found = _matching_formats(root, task)
+    with cached_listings():
+        found = _matching_formats(root, task)
     if not found:
         raise UserError(f"No labelled images were recognised in {folder}. {expected_layouts(task)}")
     tasks = sorted({each.task for each in found})
@@ -33,10 +32,14 @@ def find_source(folder: Path, task: str | None, notes: list[str], *, val_only: b
     if len(tasks) > 1:
         choices = " or ".join(f"--task {each}" for each in tasks)
         raise UserError(f"{folder} holds data for {' and '.join(tasks)}. Choose with {choices}.")
-    if len(found) > 1:
-        names = " and as ".join(each.name for each in found)
-        raise UserError(f"{folder} can be read as {names}. Move one set of labels away.")
-    data_format, splits = found.popitem()
+    data_format = preferred({each: splits for each, (_, splits) in found.items()})
+    root, splits = found.pop(data_format)
+    if found:
+        others = " and ".join(each.name for each in found)
+        notes.append(
+            f"The {data_format.name} labels are read, and not the {others} labels. To use those, "
+            "move these away."
+        )
     # A split's own folder, such as DIR/test, is all for scoring.
     if val_only and splits.keys() == {UNSPLIT} and split_named(root.name) in ("val", "test"):
         splits = {"val": splits[UNSPLIT]}
@@ -46,13 +49,33 @@ def find_source(folder: Path, task: str | None, notes: list[str], *, val_only: b
     return source
 
 
-def _matching_formats(root: Path, task: str | None) -> dict[Format, dict[str, Location]]:
-    """Try the task's own formats, then the other tasks', and the fallbacks last."""
-    for rank in (False, False), (False, True), (True, False), (True, True):
-        formats = [f for f in FORMATS.values() if (f.is_fallback, f.task != task) == rank]
-        if found := {each: splits for each in formats if (splits := each.find(root))}:
-            return found
-    return {}
+def _matching_formats(
+    root: Path, task: str | None
+) -> dict[Format, tuple[Path, dict[str, Location]]]:
+    """Try the task's own formats, then other tasks', and guess only where no labels were seen."""
+    roots = [root]
+    # Archives unpack into a folder of their own, as VOCdevkit/VOC2012 does.
+    while len(roots) < 3 and len(inner := subfolders(roots[-1])) == 1:
+        roots += inner
+
+    def matches(formats: list[Format]) -> dict[Format, tuple[Path, dict[str, Location]]]:
+        found = {}
+        for each in formats:
+            for folder in roots:
+                if splits := each.find(folder):
+                    found[each] = folder, splits
+                    break
+        return found
+
+    plain = [each for each in FORMATS.values() if not (each.is_fallback or each.is_derived)]
+    found = (
+        matches([each for each in plain if each.task == task])
+        or matches([each for each in FORMATS.values() if each.is_derived and each.task == task])
+        or matches([each for each in plain if each.task != task])
+    )
+    if not found:
+        refuse_unsupported(root)
+    return found or matches([each for each in FORMATS.values() if each.is_fallback])
 
 
 def expected_layouts(task: str | None) -> str:
@@ -79,5 +102,5 @@ def read_corpus(source: Source) -> Corpus:
         for path in filter(None, (location.labels, location.images, location.listing)):
             if not Path(path).exists():
                 raise missing_data(data_format.task, path)
-    with gc_paused():
+    with gc_paused(), cached_listings():
         return data_format.read(source)

@@ -8,6 +8,8 @@ from .source import Source
 from .spec import DataSpec
 from .text import printable, some
 
+_CLASSES_SHOWN = 20
+
 
 def make_report(spec: DataSpec, source: Source, corpus: Corpus, notes: list[str]) -> dict[str, Any]:
     findings: dict[str, list[dict[str, Any]]] = {"repaired": [], "dropped": [], "noted": []}
@@ -17,7 +19,7 @@ def make_report(spec: DataSpec, source: Source, corpus: Corpus, notes: list[str]
         "task": spec.task,
         "root": source.root,
         "layout": corpus.layout + (f" ({corpus.standard})" if corpus.standard else ""),
-        "locations": {split: asdict(where) for split, where in source.needed.items()},
+        "locations": {split: where.to_config() for split, where in source.needed.items()},
         "classes": corpus.classes,
         "images": {name: len(split) for name, split in corpus.splits.items()},
         "counted": spec.counted,
@@ -39,7 +41,7 @@ def _notes(corpus: Corpus) -> list[str]:
             "validation, always the same ones."
         )
     if not corpus.named:
-        notes.append(f"No classes.txt names the classes: they are {some(corpus.classes)}.")
+        notes.append("No classes.txt names the classes.")
     if "train" in corpus.splits:
         unseen = corpus.splits["val"].label_counts.keys() - corpus.splits["train"].label_counts
         if names := [corpus.classes[label] for label in sorted(unseen)]:
@@ -51,6 +53,7 @@ def summary_lines(report: dict[str, Any], examples: int = 1) -> list[str]:
     images = " and ".join(f"{count:,} {split}" for split, count in report["images"].items())
     classes = f"{len(report['classes']):,} classes"
     lines = [f"Data: {report['layout']} in {report['root']}: {images} images, {classes}"]
+    lines.append(f"  Classes: {some(report['classes'], _CLASSES_SHOWN)}")
     lines += [f"  {note}" for note in report["notes"]]
     for action in ("repaired", "dropped", "noted"):
         for found in report[action]:

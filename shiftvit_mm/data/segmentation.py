@@ -36,7 +36,9 @@ class SegmentationDataset(CorpusDataset):
 
     def annotations(self, sample: Sample) -> dict[str, Any]:
         return dict(
-            seg_map_path=sample.target,
+            # Painted outlines have no file of their own.
+            seg_map_path=sample.target if isinstance(sample.target, str) else sample.path,
+            mask_source=sample.target,
             mask_coding=self.coding,
             reduce_zero_label=self.reduce_zero_label,
             seg_fields=[],
@@ -48,7 +50,7 @@ class LoadMask:
     """Reads a mask of any kind as one label for each pixel."""
 
     def __call__(self, results: dict[str, Any]) -> dict[str, Any]:
-        results["gt_seg_map"] = results.pop("mask_coding").read(results["seg_map_path"])
+        results["gt_seg_map"] = results.pop("mask_coding").read(results.pop("mask_source"))
         results["seg_fields"].append("gt_seg_map")
         return results
 

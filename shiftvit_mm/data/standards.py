@@ -4,7 +4,7 @@ They come from the task libraries, which are imported only when a dataset looks 
 """
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from importlib import import_module
 from importlib.resources import files
 from typing import Any
@@ -21,6 +21,7 @@ _DATASET_CLASSES = {
     "COCO": ("mmdet", "CocoDataset"),
     "ADE20K": ("mmseg", "ADE20KDataset"),
     "VOC": ("mmseg", "PascalVOCDataset"),
+    "Cityscapes": ("mmseg", "CityscapesDataset"),
     "ImageNet": ("mmpretrain", "ImageNet"),
 }
 
@@ -28,6 +29,12 @@ _DATASET_CLASSES = {
 def has_file_names_of(standard: str, paths: Iterable[str]) -> bool:
     pattern = re.compile(_FILE_NAMES[standard])
     return all(pattern.fullmatch(path.replace("\\", "/").rpartition("/")[2]) for path in paths)
+
+
+def is_public_numbering(used: Collection[int], count: int) -> bool:
+    """Tell a part of `count` public labels from a user's own, which crowd at the low numbers."""
+    highest = max(used, default=0)
+    return min(2 * len(used), count / 2) <= highest < count
 
 
 def classes_of(standard: str) -> list[str]:

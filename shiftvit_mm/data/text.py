@@ -1,5 +1,6 @@
 """Read annotation files and class lists, and keep users' names as text."""
 
+import csv
 import json
 import os
 import unicodedata
@@ -10,33 +11,67 @@ from ..errors import UserError, listed
 from .images import StrPath
 
 MAX_ANNOTATION_BYTES = 4 * 2**30
+# For the labels of one image. labelme's hold the image too.
+MAX_LABEL_FILE_BYTES = 128 * 2**20
+MAX_CLASS_LIST_BYTES = 2**20
 
 
-def read_text(path: StrPath) -> str:
+def read_bytes(path: StrPath, limit: int = MAX_ANNOTATION_BYTES) -> bytes:
     try:
-        if Path(path).stat().st_size > MAX_ANNOTATION_BYTES:
+        if Path(path).stat().st_size > limit:
             raise UserError(
-                f"{path} is larger than {MAX_ANNOTATION_BYTES >> 30} GiB, the limit for an "
-                "annotation file. Use a part of it."
+                f"{path} is larger than {limit >> 20:,} MiB, the limit for a file of its kind. "
+                "Use a part of it."
             )
-        content = Path(path).read_bytes()
-        return content.decode(json.detect_encoding(content))
+        return Path(path).read_bytes()
     except OSError as error:
         raise UserError(f"{path} cannot be read: {error.strerror}.") from error
+
+
+def read_text(path: StrPath, limit: int = MAX_ANNOTATION_BYTES) -> str:
+    content = read_bytes(path, limit)
+    try:
+        return content.decode(json.detect_encoding(content))
     except UnicodeDecodeError as error:
         raise UserError(f"{path} is not Unicode text. Save it as UTF-8.") from error
 
 
-def read_json(path: StrPath) -> Any:
+def read_json(path: StrPath, limit: int = MAX_ANNOTATION_BYTES) -> Any:
+    if not (text := read_text(path, limit)).strip():
+        raise UserError(f"{path} is empty. Export it again.")
     try:
-        return json.loads(read_text(path))
-    except (json.JSONDecodeError, RecursionError) as error:
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
         raise UserError(f"{path} is not valid JSON ({error}). Export it again.") from error
 
 
-def read_lines(path: StrPath) -> list[str]:
+def read_lines(path: StrPath, limit: int = MAX_ANNOTATION_BYTES) -> list[str]:
     """Return the lines that hold something, stripped."""
-    return [line for line in map(str.strip, read_text(path).splitlines()) if line]
+    return [line for line in map(str.strip, read_text(path, limit).splitlines()) if line]
+
+
+def read_table(path: StrPath) -> list[list[str]]:
+    """Return the rows of a CSV file that hold something, with their cells stripped."""
+    lines = read_lines(path)
+    delimiter = max(",;\t|", key="".join(lines[:1]).count)
+    try:
+        rows = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+        return [[cell.strip() for cell in row] for row in rows if any(row)]
+    except csv.Error as error:
+        raise UserError(f"{path} is not valid CSV ({error}). Export it again.") from error
+
+
+def peek(path: StrPath, size: int = 4096) -> bytes:
+    """Return both ends of a file, in which to look for ASCII words whatever its encoding."""
+    if not Path(path).is_file():
+        return b""
+    try:
+        with Path(path).open("rb") as file:
+            head = file.read(size)
+            file.seek(max(len(head), os.fstat(file.fileno()).st_size - size))
+            return (head + file.read()).replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe").strip()
+    except OSError as error:
+        raise UserError(f"{path} cannot be read: {error.strerror}.") from error
 
 
 def clean_name(name: str) -> str:

@@ -4,26 +4,38 @@ import os
 import re
 from collections import defaultdict
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from ...errors import UserError
 from ..listing import is_litter
-from ..source import UNSPLIT, Location, split_in, subfolders
-from ..text import clean_name, read_json, some
+from ..source import UNSPLIT, Location, plainest, split_in, subfolders
+from ..text import clean_name, peek, read_json, some
 
-_OTHER_TASKS = ("captions_", "image_info_", "panoptic_", "person_keypoints_", "stuff_")
-_COCO_KEY = re.compile(rb'"(annotations|categories|category_id|file_name)"\s*:')
+_OTHER_TASKS = ("captions_", "image_info_", "panoptic_", "stuff_")
+_KEYPOINTS = "person_keypoints_"
+_COCO_KEY = re.compile(rb'"(category_id|file_name)"\s*:|"images"\s*:\s*\[\s*\]')
+_COCO_NAME = re.compile(r"instances_.*|.*\.coco\.json")
 _PEEK_BYTES = 65536
 
 Id = int | str
 
 
 def find(root: Path) -> dict[str, Location]:
+    folders = [root, *subfolders(root)]
+    folders += [path for folder in folders[1:] for path in _annotation_folders(folder)]
+    kinds = {path: _kind(path) for folder in folders for path in _json_files(folder)}
+    found = [path for path, kind in kinds.items() if kind == "coco"]
+    # The keypoint files of COCO itself repeat a part of its instance files.
+    found = [path for path in found if not path.name.startswith(_KEYPOINTS)] or found
     files: dict[str, list[Path]] = defaultdict(list)
-    for folder in (root, *subfolders(root)):
-        for path in _coco_files_in(folder) + _coco_files_in(folder / "annotations"):
-            if path not in files[split := split_in(str(path.relative_to(root)))]:
-                files[split].append(path)
+    for path in found:
+        files[split_in(str(path.relative_to(root)))].append(path)
+    # A split whose file was emptied must be refused, and not replaced by a part of another.
+    for path in (path for path, kind in kinds.items() if kind == "empty"):
+        split = split_in(str(path.relative_to(root)))
+        if _COCO_NAME.fullmatch(path.name) or (found and split_in(path.name)):
+            files.setdefault(split, [path])
+    files = {split: plainest(paths) for split, paths in files.items()}
     if "train" in files:
         files.pop(UNSPLIT, None)
     elif UNSPLIT in files:
@@ -38,24 +50,22 @@ def find(root: Path) -> dict[str, Location]:
     return {split: Location(str(root), str(paths[0])) for split, paths in files.items()}
 
 
-def _coco_files_in(folder: Path) -> list[Path]:
-    names = os.listdir(folder) if folder.is_dir() else []  # noqa: PTH208  (folders can be huge)
-    paths = [folder / name for name in names if name.lower().endswith(".json")]
-    return sorted(filter(_looks_like_coco, paths))
+def _annotation_folders(folder: Path) -> list[Path]:
+    return [path for path in subfolders(folder) if path.name.lower() == "annotations"]
 
 
-def _looks_like_coco(path: Path) -> bool:
-    if is_litter(path.name) or path.name.startswith(_OTHER_TASKS) or not path.is_file():
-        return False
-    try:
-        with path.open("rb") as file:
-            head = file.read(_PEEK_BYTES)
-            file.seek(max(0, path.stat().st_size - _PEEK_BYTES))
-            ends = (head + file.read()).replace(b"\0", b"")
-    except OSError as error:
-        raise UserError(f"{path} cannot be read: {error.strerror}.") from error
-    is_object = ends.find(b"{") >= 0 and b"[" not in ends.partition(b"{")[0]
-    return is_object and bool(_COCO_KEY.search(ends))
+def _json_files(folder: Path) -> list[Path]:
+    names = sorted(os.listdir(folder))  # noqa: PTH208  (folders can be huge)
+    wanted = (name for name in names if name.lower().endswith(".json") and not is_litter(name))
+    return [folder / name for name in wanted if not name.startswith(_OTHER_TASKS)]
+
+
+def _kind(path: Path) -> Literal["coco", "empty", "other"]:
+    ends = peek(path, _PEEK_BYTES)
+    if ends in (b"{}", b"[]") or not ends.startswith((b"{", b"[")):
+        return "empty"
+    is_coco = ends.startswith(b"{") and _COCO_KEY.search(ends) and b'"segments_info"' not in ends
+    return "coco" if is_coco else "other"
 
 
 def as_id(value: Any) -> Id:
@@ -86,6 +96,7 @@ class CocoFile:
                 "`categories` (id, name) and `annotations` (image_id, category_id, bbox)."
             ) from error
         self.names = {key: clean_name(str(entry["name"])) for key, entry in self.categories.items()}
+        self.licences = content.get("licenses")
         self.used_ids = set(map(as_id, used))
         if unlisted := sorted(map(str, self.used_ids - self.names.keys())):
             raise UserError(

@@ -1,7 +1,11 @@
-"""Repair one COCO annotation into an object, or say why it cannot be used."""
+"""Repair one annotation into an object, or say why it cannot be used.
+
+Every detection format states its annotations with the keys of COCO.
+"""
 
 from array import array
-from math import inf, isfinite
+from collections.abc import Sequence
+from math import cos, inf, isfinite, radians, sin
 from typing import Any, NamedTuple
 
 from hotcoco import mask as rle
@@ -60,6 +64,50 @@ def outline_of(points: list[float], width: int, height: int) -> Box:
     return xs[0], ys[0], xs[-1] - xs[0], ys[-1] - ys[0]
 
 
+def corners_of(box: Sequence[float], degrees: float = 0) -> list[float]:
+    """Return a box as a polygon, turned clockwise about its centre."""
+    x, y, width, height = box
+    c, s = cos(radians(degrees)), sin(radians(degrees))
+    offsets = [(a * width / 2, b * height / 2) for a, b in ((-1, -1), (1, -1), (1, 1), (-1, 1))]
+    points = [(x + width / 2 + u * c - v * s, y + height / 2 + u * s + v * c) for u, v in offsets]
+    return [round(value, 6) for point in points for value in point]
+
+
+def from_polygons(polygons: list[list[float]]) -> dict[str, Any]:
+    """Return an annotation with these outlines and the box around them."""
+    xs, ys = ([value for part in polygons for value in part[axis::2]] for axis in (0, 1))
+    box = [min(xs), min(ys), max(xs) - min(xs), max(ys) - min(ys)]
+    return dict(bbox=box, segmentation=polygons)
+
+
+def from_rectangle(box: Sequence[float], degrees: float = 0) -> dict[str, Any]:
+    """Return the annotation of a drawn rectangle. Among outlines it is its own outline."""
+    if degrees % 180:
+        return from_polygons([corners_of(box, degrees)])
+    return dict(bbox=list(box), is_rectangle=True)
+
+
+def in_pixels(annotation: dict[str, Any], width: int, height: int) -> dict[str, Any]:
+    """Scale the box and the polygons that are given as fractions of the image's size."""
+
+    def scaled(values: Any) -> Any:
+        if not are_fractions(values):
+            return values
+        return [round(value * (width, height)[n % 2], 6) for n, value in enumerate(values)]
+
+    outline = annotation.get("segmentation")
+    if outline and isinstance(outline, list):
+        outline = list(map(scaled, outline if isinstance(outline[0], list) else [outline]))
+    return annotation | dict(bbox=scaled(annotation.get("bbox")), segmentation=outline, area=None)
+
+
+def are_fractions(values: Any) -> bool:
+    """Tools let an object reach past the image's edge, so a fraction may pass 1."""
+    return isinstance(values, list) and all(
+        isinstance(value, int | float) and abs(value) <= 2 for value in values
+    )
+
+
 class ObjectReader:
     """Reads the annotations of one image."""
 
@@ -73,10 +121,15 @@ class ObjectReader:
             return None
         area = _number(annotation.get("area"))
         if not 0 < area < inf:
-            self._findings.add("repaired", "objects without an area", self._path)
             drawn = as_rle(coco_segmentation(mask or []), self._width, self._height)
             area = rle.area(drawn) or box[2] * box[3]
         crowd = annotation.get("iscrowd") in (1, "1") or annotation.get("ignore") in (1, "1")
+        if crowd:
+            reason = "crowds and objects marked to be ignored, which are neither learnt nor scored"
+            self._findings.add("noted", reason, self._path)
+        elif min(box[2:]) < 1:
+            reason = "boxes under one pixel wide, which are scored but not learnt"
+            self._findings.add("noted", reason, self._path)
         return CocoObject(label, box, crowd, area, mask)
 
     def _box(self, stated: Any, outline: Box | None) -> Box | None:
@@ -94,7 +147,7 @@ class ObjectReader:
         elif x >= self._width or y >= self._height or x + width <= 0 or y + height <= 0:
             self._findings.add("dropped", "boxes outside their image", self._path)
         else:
-            if outline and _disagree((x, y, width, height), outline):
+            if outline and disagree((x, y, width, height), outline):
                 reason = "boxes that do not fit their own mask; remove `bbox` to have it derived"
                 self._findings.add("noted", reason, self._path)
             return x, y, width, height
@@ -134,7 +187,7 @@ def _number(value: Any) -> float:
         return inf
 
 
-def _disagree(box: Box, outline: Box) -> bool:
+def disagree(box: Box, outline: Box) -> bool:
     (x, y, w, h), (left, top, width, height) = box, outline
     if abs(x - left) + abs(y - top) + abs(w - width) + abs(h - height) <= 4 * _SLACK:
         return False

@@ -2,7 +2,8 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache
 from pathlib import Path
 
 from ...errors import UserError
@@ -18,36 +19,58 @@ def shared_tail(first: Sequence[str], second: Sequence[str]) -> int:
     return next(differing, min(len(first), len(second)))
 
 
+class Tails:
+    """Paths by their last parts, in any letter case, so that namesakes cost no search."""
+
+    def __init__(self, names: Iterable[str], parts_of: Callable[[str], list[str]] = path_parts):
+        self._names: dict[str, list[str]] = defaultdict(list)
+        for name in names:
+            parts = parts_of(name)
+            for start in range(len(parts)):
+                self._names["/".join(parts[start:]).casefold()].append(name)
+
+    def closest(self, parts: Sequence[str]) -> tuple[int, list[str]]:
+        """Return the most parts that any path shares with the end of `parts`, and those paths."""
+        depth, names = 0, []
+        while depth < len(parts):
+            if not (longer := self._names.get("/".join(parts[-depth - 1 :]).casefold())):
+                break
+            depth, names = depth + 1, longer
+        return depth, names
+
+
 class ImageIndex:
     """The images under a folder, by file name."""
 
     def __init__(self, folder: str) -> None:
         self._folder = folder
-        self._by_name: dict[str, list[str]] = defaultdict(list)
         names = image_names(folder)
-        for name in names:
-            self._by_name[path_parts(name)[-1].casefold()].append(name)
+        self._tails = Tails(names)
         self._parents = {name.rpartition("/")[0] for name in names}
         self._parent_names = {"".join(path_parts(p)[-1:]).casefold() for p in self._parents}
 
     def __bool__(self) -> bool:
-        return bool(self._by_name)
+        return bool(self._parents)
 
     def locate(self, names: Sequence[str], annotation_file: str) -> list[str | None]:
         """Return the path of each name, preferring the folders of the annotation file's split."""
         affinity = self._affinities(annotation_file)
         wanted = [path_parts(name) or [""] for name in names]
-        candidates = [self._by_name.get(parts[-1].casefold(), []) for parts in wanted]
+
+        @cache
+        def in_split(file_name: str) -> list[str]:
+            namesakes = self._tails.closest([file_name])[1]
+            return [name for name in namesakes if affinity[name.rpartition("/")[0]] >= 0]
+
         # Splits often number their files alike: a missing one must not come from another split.
-        if any(affinity[name.rpartition("/")[0]] >= 0 for some in candidates for name in some):
-            candidates = [
-                [n for n in some if affinity[n.rpartition("/")[0]] >= 0 or _names_folder(parts, n)]
-                for parts, some in zip(wanted, candidates, strict=True)
-            ]
+        has_own_images = any(in_split(parts[-1]) for parts in wanted)
         paths: list[str | None] = []
-        for name, parts, some in zip(names, wanted, candidates, strict=True):
-            if len(parts) > 1 and parts[-2].casefold() in self._parent_names:
-                some = [candidate for candidate in some if _names_folder(parts, candidate)]
+        for name, parts in zip(names, wanted, strict=True):
+            depth, some = self._tails.closest(parts)
+            if depth == 1 and len(parts) > 1 and parts[-2].casefold() in self._parent_names:
+                some = []
+            elif depth == 1 and has_own_images:
+                some = in_split(parts[-1])
             if some:
                 best = some[0] if len(some) == 1 else self._best(parts, some, affinity)
                 paths.append(f"{self._folder}/{best}")
@@ -84,7 +107,3 @@ class ImageIndex:
                 f"{self._folder}. Put its folder in the annotations, or move one of them away."
             )
         return best
-
-
-def _names_folder(parts: list[str], candidate: str) -> bool:
-    return len(parts) > 1 and shared_tail(parts, path_parts(candidate)) > 1

@@ -4,11 +4,13 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple
 
+import cv2
 import numpy as np
 from PIL import Image
 
 from ...errors import UserError
-from ..classes import BINARY_CLASSES, ClassList
+from ..class_lists import ClassList
+from ..classes import BINARY_CLASSES
 from ..images import open_image
 
 IGNORED = 255
@@ -18,6 +20,7 @@ _COLOUR_BIT = 1 << 24
 _VOC_VOID = (224, 224, 192)
 # Values this far apart were chosen to be seen, so that 255 is a class among them.
 _VISIBLE_GAP = 16
+_MASKS_TRIED_FOR_SMOOTHING = 8
 
 
 class MaskScan(NamedTuple):
@@ -111,14 +114,55 @@ def classes_from_values(scans: list[MaskScan]) -> Classes:
         )
     if _is_binary(set(codes)):
         return Classes(BINARY_CLASSES, MaskCoding({0: 0, codes[-1]: 1}, by_colour))
-    is_visible = all(high - low >= _VISIBLE_GAP for low, high in pairwise(codes))
-    if not is_visible and codes[-1] <= IGNORED:
+    if not are_visible(set(codes)) and codes[-1] <= IGNORED:
         codes = list(range(max(set(codes) - {IGNORED}) + 1))
     labels = {IGNORED: IGNORED, **{code: label for label, code in enumerate(codes)}}
     if len(codes) < 2:
         raise UserError(f"All masks, such as {scans[0].path}, have one value. Label two classes.")
     names = [f"#{code - _COLOUR_BIT:06x}" if code >= _COLOUR_BIT else str(code) for code in codes]
     return Classes(names, MaskCoding(labels, by_colour))
+
+
+def smoothed_classes(scans: list[MaskScan], listed: ClassList | None) -> Classes | None:
+    """Return two classes if the masks were resized or blurred from two values."""
+    codes = _all_codes(scans)
+    top = max(codes)
+    is_grey = top <= IGNORED and not any(scan.colours for scan in scans)
+    if not is_grey or len(codes) < 4 or (listed and codes - {IGNORED} <= set(listed.values)):
+        return None
+    pixels, flat, sloped = np.zeros((3, 256))
+    for scan in sorted(scans, key=lambda scan: -len(scan.codes))[:_MASKS_TRIED_FOR_SMOOTHING]:
+        with open_image(scan.path) as image:
+            mask = _codes(image).astype(np.uint8)
+        lowest, highest = (apply(mask, np.ones((3, 3))) for apply in (cv2.erode, cv2.dilate))
+        pixels += np.bincount(mask.ravel(), minlength=256)
+        flat += np.bincount(mask[lowest == highest], minlength=256)
+        sloped += np.bincount(mask[(lowest < mask) & (mask < highest)], minlength=256)
+    # A class fills areas. A value that smoothing made lies on a slope between two others.
+    middle = [code for code in codes if _VISIBLE_GAP <= code <= top - _VISIBLE_GAP]
+    solid = [code for code in middle if flat[code] > 0.3 * pixels[code]]
+    soft = [code for code in middle if pixels[code] and code not in solid]
+    if len(soft) < max(2, 2 * len(solid)) or sloped[soft].sum() < 0.9 * pixels[soft].sum():
+        return None
+    if solid or (listed and len(listed.names) > 2):
+        raise UserError(
+            f"The masks, such as {scans[0].path}, have smoothed edges between more than two "
+            "classes. Export them again, resized by nearest neighbour."
+        )
+    names = [BINARY_CLASSES[0], *listed.names][-2:] if listed else BINARY_CLASSES
+    return Classes(names, MaskCoding({code: int(2 * code > top) for code in codes}))
+
+
+def looks_like_mask(path: str) -> bool:
+    """Tell a mask from a photo by its few values."""
+    try:
+        return len(scan_mask(path).codes) <= MAX_UNNAMED_CLASSES
+    except UserError:
+        return False
+
+
+def are_visible(codes: set[int]) -> bool:
+    return all(high - low >= _VISIBLE_GAP for low, high in pairwise(sorted(codes)))
 
 
 def _is_binary(codes: set[int]) -> bool:
