@@ -40,6 +40,8 @@ def _notes(corpus: Corpus) -> list[str]:
             f"There is one split: {len(corpus.held_out)} of its images are held out for "
             "validation, always the same ones."
         )
+    if not corpus.has_images:
+        notes.append("There are no images: these labels can only score a results file.")
     if not corpus.named:
         notes.append("No classes.txt names the classes.")
     if "train" in corpus.splits:

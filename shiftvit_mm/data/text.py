@@ -19,9 +19,9 @@ MAX_CLASS_LIST_BYTES = 2**20
 def read_bytes(path: StrPath, limit: int = MAX_ANNOTATION_BYTES) -> bytes:
     try:
         if Path(path).stat().st_size > limit:
+            size = f"{limit >> 30} GiB" if limit >> 30 else f"{limit >> 20} MiB"
             raise UserError(
-                f"{path} is larger than {limit >> 20:,} MiB, the limit for a file of its kind. "
-                "Use a part of it."
+                f"{path} is larger than {size}, the limit for a file of its kind. Use a part of it."
             )
         return Path(path).read_bytes()
     except OSError as error:

@@ -1,5 +1,6 @@
 import json
 import pickle
+from itertools import permutations
 
 import pytest
 from data_builders import (
@@ -101,7 +102,9 @@ def test_a_dataset_with_settings_of_its_own_is_left_alone(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("data", "config"), [(a, b) for a in TASK_NAMES for b in TASK_NAMES if a != b]
+    ("data", "config"),
+    # Outlines are painted into label maps.
+    [pair for pair in permutations(TASK_NAMES, 2) if pair != ("detection", "segmentation")],
 )
 def test_data_for_another_task_is_refused(shapes, data, config):
     with pytest.raises(UserError, match=f"holds {data} data, but {config} data is needed"):

@@ -27,7 +27,7 @@ def read(source: Source) -> CocoCorpus:
     classes = standards.classes_of("COCO") if is_coco else _classes(files, findings)
     indexes = {folder: ImageIndex(folder) for folder in {w.images for w in source.needed.values()}}
     # A results file can be scored from the annotations alone.
-    has_images = not source.val_only or any(indexes.values())
+    has_images = any(indexes.values())
     builder = CorpusBuilder(source, classes, findings, has_images=has_images)
     for split, file in files.items():
         normalise(file, findings[split], keeps_crowds=is_coco)

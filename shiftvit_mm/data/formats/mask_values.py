@@ -142,7 +142,8 @@ def smoothed_classes(scans: list[MaskScan], listed: ClassList | None) -> Classes
     middle = [code for code in codes if _VISIBLE_GAP <= code <= top - _VISIBLE_GAP]
     solid = [code for code in middle if flat[code] > 0.3 * pixels[code]]
     soft = [code for code in middle if pixels[code] and code not in solid]
-    if len(soft) < max(2, 2 * len(solid)) or sloped[soft].sum() < 0.9 * pixels[soft].sum():
+    are_edges = 0.9 * pixels[soft].sum() <= sloped[soft].sum() < 0.5 * pixels.sum()
+    if len(soft) < max(2, 2 * len(solid)) or not are_edges:
         return None
     if solid or (listed and len(listed.names) > 2):
         raise UserError(

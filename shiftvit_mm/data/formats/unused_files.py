@@ -1,6 +1,7 @@
 """Count the files of a data folder that its format did not use."""
 
 from collections.abc import Iterable
+from functools import cache
 from itertools import chain
 
 from ..corpus import Corpus, Part
@@ -26,10 +27,11 @@ def finish(
     paths = (sample.path for part in parts.values() for sample in part.samples)
     seen, findings = set(chain(accounted, paths)), Findings("the folder")
     is_training_read = source.needed == source.locations
+    split_of = cache(split_in)
     for name in file_names(source.root):
         if (path := f"{source.root}/{name}") in seen:
             continue
-        split = split_in(name.rpartition("/")[0])
+        split = split_of(name.rpartition("/")[0])
         if not is_training_read and split != "val":
             continue
         if split == "test":
