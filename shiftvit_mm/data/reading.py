@@ -5,11 +5,11 @@ from pathlib import Path
 from ..errors import UserError
 from ..utils.gc import gc_paused
 from .corpus import Corpus
-from .formats import FORMATS, Format
-from .formats.registry import preferred
+from .formats import FORMATS
+from .formats.registry import Match, match_formats
 from .formats.unsupported import refuse_unsupported
 from .listing import cached_listings
-from .source import UNSPLIT, Location, Source, split_named, subfolders
+from .source import UNSPLIT, Source, split_named, subfolders
 
 DEMO_HINT = "To try it on generated data, run `make demo` or `shiftvit-mm demo`."
 
@@ -23,7 +23,7 @@ def find_source(folder: Path, task: str | None, notes: list[str], *, val_only: b
         found = _matching_formats(root, task)
     if not found:
         raise UserError(f"No labelled images were recognised in {folder}. {expected_layouts(task)}")
-    tasks = sorted({each.task for each in found})
+    tasks = sorted({match.format.task for match in found})
     if task and task not in tasks:
         raise UserError(
             f"{folder} holds {tasks[0]} data, but {task} data is needed. Use a {tasks[0]} config, "
@@ -32,10 +32,8 @@ def find_source(folder: Path, task: str | None, notes: list[str], *, val_only: b
     if len(tasks) > 1:
         choices = " or ".join(f"--task {each}" for each in tasks)
         raise UserError(f"{folder} holds data for {' and '.join(tasks)}. Choose with {choices}.")
-    data_format = preferred({each: splits for each, (_, splits) in found.items()})
-    root, splits = found.pop(data_format)
-    if found:
-        others = " and ".join(each.name for each in found)
+    data_format, root, splits = found[0]
+    if others := " and ".join(match.format.name for match in found[1:]):
         notes.append(
             f"The {data_format.name} labels are read, and not the {others} labels. To use those, "
             "move these away."
@@ -49,33 +47,22 @@ def find_source(folder: Path, task: str | None, notes: list[str], *, val_only: b
     return source
 
 
-def _matching_formats(
-    root: Path, task: str | None
-) -> dict[Format, tuple[Path, dict[str, Location]]]:
+def _matching_formats(root: Path, task: str | None) -> list[Match]:
     """Try the task's own formats, then other tasks', and guess only where no labels were seen."""
     roots = [root]
     # Archives unpack into a folder of their own, as VOCdevkit/VOC2012 does.
     while len(roots) < 3 and len(inner := subfolders(roots[-1])) == 1:
         roots += inner
-
-    def matches(formats: list[Format]) -> dict[Format, tuple[Path, dict[str, Location]]]:
-        found = {}
-        for each in formats:
-            for folder in roots:
-                if splits := each.find(folder):
-                    found[each] = folder, splits
-                    break
-        return found
-
     plain = [each for each in FORMATS.values() if not (each.is_fallback or each.is_derived)]
-    found = (
-        matches([each for each in plain if each.task == task])
-        or matches([each for each in FORMATS.values() if each.is_derived and each.task == task])
-        or matches([each for each in plain if each.task != task])
-    )
-    if not found:
-        refuse_unsupported(root)
-    return found or matches([each for each in FORMATS.values() if each.is_fallback])
+    for formats in (
+        [each for each in plain if each.task == task],
+        [each for each in FORMATS.values() if each.is_derived and each.task == task],
+        [each for each in plain if each.task != task],
+    ):
+        if found := match_formats(formats, roots):
+            return found
+    refuse_unsupported(root)
+    return match_formats((each for each in FORMATS.values() if each.is_fallback), roots)
 
 
 def expected_layouts(task: str | None) -> str:

@@ -232,7 +232,7 @@ def test_coco_loads_as_it_does_in_mmdet(tmp_path):
     )
     ours = Run(detection_config(**settings), None)
     assert ours.data.report["counts"]["val"][15:17] == [3, 4]
-    assert ours.count("noted", "crowds") == 1
+    assert ours.count("noted", "crowds") == 2  # The one file serves both splits.
     samples = ours.samples("train")
     ours.cfg = detection_config(**settings)
     for sample, stock in zip(samples, ours.samples("train"), strict=True):

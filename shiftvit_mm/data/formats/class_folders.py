@@ -30,6 +30,7 @@ Entry = tuple[str, Key]
 def find(root: Path) -> dict[str, Location]:
     folders = subfolders(root)
     splits = by_split(folders) or by_split([f for f in folders if _class_folders(f)], split_in)
+    splits = {split: _unwrapped(path) for split, path in splits.items()}
     counts = {split: len(_class_folders(path)) for split, path in splits.items()}
     has_classes = max(counts.values(), default=0) > 1
     found = {
@@ -55,6 +56,11 @@ def find(root: Path) -> dict[str, Location]:
     folders = [f for w in found.values() if not w.labels for f in _class_folders(Path(w.images))]
     has_labels = any(f.name.lower() in _NEVER_CLASSES or holds_masks(f) for f in folders)
     return {} if has_labels else found
+
+
+def _unwrapped(folder: Path) -> Path:
+    """An archive of one split may unpack as train/train."""
+    return folder / folder.name if subfolders(folder) == [folder / folder.name] else folder
 
 
 def _without_split_folders(root: Path) -> dict[str, Location]:

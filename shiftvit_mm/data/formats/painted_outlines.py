@@ -14,7 +14,7 @@ from .coco_objects import CocoObject, as_rle, coco_segmentation, corners_of
 from .detection_corpus import IGNORE, PLACEHOLDERS, CocoCorpus
 from .mask_folders import MaskCorpus
 from .mask_values import IGNORED, MaskCoding
-from .registry import FORMATS, Format, preferred, register_format
+from .registry import FORMATS, Format, Match, match_formats, register_format
 
 _BACKGROUND = "background"
 
@@ -30,20 +30,18 @@ class _Painter(MaskCoding):
         return labels
 
 
-def _detection_formats(root: Path) -> dict[Format, dict[str, Location]]:
-    formats = [each for each in FORMATS.values() if each.task == "detection"]
-    return {each: splits for each in formats if (splits := each.find(root))}
+def _detection_formats(root: Path) -> list[Match]:
+    return match_formats((each for each in FORMATS.values() if each.task == "detection"), [root])
 
 
 def find(root: Path) -> dict[str, Location]:
-    found = _detection_formats(root)
-    return found[preferred(found)] if found else {}
+    return next((match.splits for match in _detection_formats(root)), {})
 
 
 def read(source: Source) -> MaskCorpus:
     if not (found := _detection_formats(Path(source.root))):
         raise UserError(f"{source.root} no longer holds outlines. Put them back, or pass --data.")
-    objects = cast(CocoCorpus, preferred(found).read(source))
+    objects = cast(CocoCorpus, found[0].format.read(source))
     if not objects.has_masks:
         raise UserError(
             f"{source.root} holds detection data, with too few outlines to paint label maps. Use "

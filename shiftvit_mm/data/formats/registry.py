@@ -1,9 +1,12 @@
 """The formats that a dataset may have on disk."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
+from ...errors import UserError
 from ..corpus import Corpus
 from ..source import Location, Source
 
@@ -43,6 +46,25 @@ def register_format(data_format: Format) -> None:
     FORMATS[data_format.name] = data_format
 
 
-def preferred(found: dict[Format, dict[str, Location]]) -> Format:
-    """Choose among the formats of one folder, whose labels were often converted in place."""
-    return max(found, key=lambda each: (len(found[each]), each.priority))
+class Match(NamedTuple):
+    format: Format
+    root: Path
+    splits: dict[str, Location]
+
+
+def match_formats(formats: Iterable[Format], roots: Sequence[Path]) -> list[Match]:
+    """Return the formats that occur in any of `roots`, the best first.
+
+    Labels are often converted in place, so one format's refusal stands only if no other matches.
+    """
+    matches: list[Match] = []
+    refusals = []
+    for each in formats:
+        try:
+            found = (Match(each, root, splits) for root in roots if (splits := each.find(root)))
+            matches += islice(found, 1)
+        except UserError as error:
+            refusals.append(error)
+    if refusals and not matches:
+        raise refusals[0]
+    return sorted(matches, key=lambda match: (-len(match.splits), -match.format.priority))

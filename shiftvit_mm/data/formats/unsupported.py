@@ -12,7 +12,7 @@ _FILES_TRIED_PER_FOLDER = 8
 _NUMBER = r"-?[\d.]+"
 _IMAGE_NAME = rf"(?i:\w\.({'|'.join(suffix[1:] for suffix in IMAGE_SUFFIXES)})\b)"
 # The name of each format, the suffixes of its files, and what such a file holds at either end.
-_SIGNS = [
+_SIGNS: list[tuple[str, str | tuple[str, ...], str]] = [
     ("CVAT XML", ".xml", r"<annotations[\s>]"),
     ("COCO panoptic", ".json", r'"segments_info"'),
     ("Label Studio JSON", ".json", r'"(from_name|completed_by|annotation_id)"'),
