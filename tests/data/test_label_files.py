@@ -126,6 +126,12 @@ def test_validation_images_without_any_labels_are_refused(tmp_path):
         check_data(tmp_path)
 
 
+def test_an_emptied_list_of_validation_images_is_refused(tmp_path):
+    text(write_darknet(tmp_path) / "val.txt", "")
+    with pytest.raises(UserError, match=r"val\.txt is empty"):
+        check_data(tmp_path)
+
+
 def test_a_yaml_runs_nothing_and_expands_nothing(tmp_path):
     root, mark = write_ultralytics(tmp_path / "data"), tmp_path / "ran"
     lines = ["names: [nut, bolt]", f"download: bash -c 'touch {mark}'", "a0: &a0 {x: y}"]

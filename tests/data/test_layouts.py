@@ -80,6 +80,8 @@ def test_mask_may_be_a_class_of_photos(tmp_path):
         ("a/all.json", [dict(image="0.jpg", annotations=[dict(coordinates={})])], "CreateML"),
         ("a/_annotations.csv", "filename,class,xmin,ymin\n0.jpg,a,1,1", "CSV of boxes"),
         ("labels.csv", "path,grade\na/0.jpg,3", "a table of images"),
+        ("train.txt", "a/0.jpg 3", "a list of images"),
+        ("grades.json", {"a/0.jpg": 3, "b/0.jpg": 1}, "a list of images"),
         ("a/0.json", dict(grade=3), "unknown format"),
     ],
 )
@@ -96,6 +98,9 @@ def test_roboflow_s_csv_counts_images_without_a_class_and_refuses_several(tmp_pa
     assert (report["counts"]["val"], report["dropped"][0]["count"]) == ([1, 0], 1)
     text(table, "filename, nut, bolt\nval0.jpg, 1, 1")
     with pytest.raises(UserError, match=r"'val0\.jpg' the classes 'nut', 'bolt'"):
+        check_data(tmp_path)
+    text(table, "")
+    with pytest.raises(UserError, match=r"first line of .*val/_classes\.csv"):
         check_data(tmp_path)
 
 

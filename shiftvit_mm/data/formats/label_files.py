@@ -262,7 +262,9 @@ def read_split_lists(paths: list[Path], stems: Tails) -> Splits:
 
 def add_list(splits: Splits, split: str, path: Path, stems: Tails) -> None:
     splits.files.append(str(path))
-    for line in read_lines(path):
+    if not (lines := read_lines(path)) and split != "test":
+        raise UserError(f"{path} is empty. List the images of its split, or remove it.")
+    for line in lines:
         images = stems.closest(stem_parts(line))[1]
         if len(images) > 1:
             images = [name for name in images if split_in(name) == split] or images

@@ -30,6 +30,7 @@ from .registry import Format, register_format
 
 _CIRCLE = np.exp(2j * np.pi * np.arange(64) / 64).view(float).reshape(-1, 2)
 _WITH_AREA = ("polygon", "rectangle", "circle", "mask", "rotation", "oriented_rectangle")
+_WITHOUT_AREA = ("point", "points", "line", "linestrip")
 
 Shape = dict[str, Any]
 
@@ -44,7 +45,7 @@ def _parse(path: str, findings: Findings) -> Labels:
         size = stated_size(content.get("imageWidth"), content.get("imageHeight"))
         groups = defaultdict(list)
         for number, shape in enumerate(content["shapes"]):
-            if _kind(shape) not in _WITH_AREA or not shape["points"]:
+            if _kind(shape) in _WITHOUT_AREA or not shape["points"]:
                 findings.add("dropped", "points, lines and other shapes without an area", path)
             elif shape["label"] is None or not (name := clean_name(str(shape["label"]))):
                 findings.add("dropped", "shapes without a label", path)
@@ -60,7 +61,10 @@ def _parse(path: str, findings: Findings) -> Labels:
 
 
 def _kind(shape: Shape) -> str:
-    return shape.get("shape_type") or "polygon"
+    kind = (shape.get("shape_type") or "polygon").strip().lower()
+    if kind not in _WITH_AREA + _WITHOUT_AREA:
+        raise ValueError(f"the shape type {kind!r} is unknown")
+    return kind
 
 
 def _object(parts: list[Shape], size: Size | None) -> dict[str, Any]:

@@ -59,7 +59,7 @@ def read(source: Source) -> MaskCorpus:
         standard=None,
         palette=None,
         splits={
-            name: Split([_paintable(sample, objects, codes) for sample in split])
+            name: Split([_paintable(s, objects, codes) for s in split], split.special_headers)
             for name, split in objects.splits.items()
         },
     )

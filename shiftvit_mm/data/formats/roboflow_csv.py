@@ -20,7 +20,9 @@ _UNLABELLED = "Unlabeled"
 
 
 def find(root: Path) -> dict[str, Location]:
-    folders = [path for path in (root, *subfolders(root)) if _HEADER.search(peek(path / _TABLE))]
+    folders = [path for path in (root, *subfolders(root)) if (path / _TABLE).is_file()]
+    if not any(_HEADER.search(peek(path / _TABLE)) for path in folders):
+        return {}
     splits = {UNSPLIT: root} if root in folders else by_split(folders)
     return {split: Location(str(path), str(path / _TABLE)) for split, path in splits.items()}
 
@@ -41,8 +43,9 @@ def _table(path: str) -> list[list[str]]:
     header, *rows = read_table(path) or [[]]
     while header and not header[-1]:
         header.pop()
-    if not all(header) or len(set(header)) < len(header):
-        raise UserError(f"The first line of {path} must give each column a name of its own.")
+    is_header = _HEADER.search("".join(header[:1]).encode("ascii", "replace"))
+    if not (is_header and all(header) and len(set(header)) == len(header)):
+        raise UserError(f"The first line of {path} must be `filename`, and then each class once.")
     for row in rows:
         flags = [cell.removesuffix(".0") for cell in row[1 : len(header)]]
         if len(row) < len(header) or any(row[len(header) :]) or not set(flags) <= {"0", "1"}:

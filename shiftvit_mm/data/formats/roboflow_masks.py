@@ -17,7 +17,7 @@ _CLASS_LIST = "_classes.csv"
 
 def find(root: Path) -> dict[str, Location]:
     names = image_names(root)
-    owners = {_MASK_NAME.sub("", name) for name in names if _MASK_NAME.search(name)}
+    owners = {_MASK_NAME.sub("", name).casefold() for name in names if _MASK_NAME.search(name)}
     paired = {name.partition("/")[0] for name in names if owners and _stem(name) in owners}
     if not paired:
         return {}
@@ -29,7 +29,7 @@ def find(root: Path) -> dict[str, Location]:
 
 
 def _stem(name: str) -> str:
-    return name.rpartition(".")[0]
+    return name.rpartition(".")[0].casefold()
 
 
 def read(source: Source) -> MaskCorpus:

@@ -32,14 +32,18 @@ _SIGNS: list[tuple[str, str | tuple[str, ...], str]] = [
     ("TFRecord", (".tfrecord", ".tfrecords", ".record"), ""),
     ("Parquet", ".parquet", ""),
     ("a table of images and labels", (".csv", ".tsv", ".jsonl"), _IMAGE_NAME),
+    ("a list of images and labels", ".txt", rf"(?m){_IMAGE_NAME}[ \t,;]+\w+\s*$"),
+    ("a list of images and labels", ".json", rf'(?s){_IMAGE_NAME}".*{_IMAGE_NAME}"'),
 ]
+# The lists that go with class folders.
+_IS_READ = re.compile(r"(^|/)meta/[^/]*$")
 _SIDECAR_SUFFIXES = (".txt", ".xml", ".json", ".csv", ".mat", ".npy", ".npz", ".pts")
 _CURE = "Export the labels as COCO JSON, YOLO, labelme, Pascal VOC, PNG masks or class folders."
 
 
 def refuse_unsupported(root: Path) -> None:
     """Raise a `UserError` if the folder holds labels."""
-    others = [name for name in file_names(root) if not is_image(name)]
+    others = [name for name in file_names(root) if not (is_image(name) or _IS_READ.search(name))]
     tried: Counter[tuple[str, str]] = Counter()
     for name in others:
         kind = name.rpartition("/")[0], name.rpartition(".")[2]
