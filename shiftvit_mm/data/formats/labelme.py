@@ -22,7 +22,6 @@ from .coco_objects import (
     from_polygons,
     from_rectangle,
     outline_of,
-    read_rle,
 )
 from .detection_corpus import CocoCorpus, Size, stated_size
 from .label_files import LabelFiles, Labels
@@ -79,7 +78,8 @@ def _object(parts: list[Shape], size: Size | None) -> dict[str, Any]:
     for polygon in polygons:
         outline_of(polygon, *size)
     mask = rle.merge([*masks, as_rle(polygons, *size)])
-    return dict(bbox=rle.to_bbox(mask).tolist(), segmentation=read_rle(mask, *size))
+    outline = dict(mask, counts=rle.rle_to_string(mask))
+    return dict(bbox=rle.to_bbox(mask).tolist(), segmentation=outline)
 
 
 def _points(shape: Shape) -> np.ndarray:
