@@ -21,8 +21,8 @@ from shiftvit_mm.errors import UserError
 WEIGHTS = {"a.weight": torch.arange(100.0), "b.weight": torch.ones(2, 3, dtype=torch.bfloat16)}
 
 
-def saved(path, meta=None, **options):
-    torch.save({"state_dict": WEIGHTS, "meta": meta}, path, **options)
+def saved(path, meta):
+    torch.save({"state_dict": WEIGHTS, "meta": meta}, path)
     return path
 
 
@@ -34,7 +34,8 @@ def flip_a_bit(path, offset):
 
 @given(offset=st.integers(0, 399))
 def test_one_changed_bit_is_found(tmp_path, offset):
-    flip_a_bit(saved(tmp_path / "x.pth"), offset)
+    assert read_checkpoint(saved(tmp_path / "x.pth", {})).tensors.keys() == WEIGHTS.keys()
+    flip_a_bit(tmp_path / "x.pth", offset)
     with pytest.raises(DamagedCheckpointError):
         read_checkpoint(tmp_path / "x.pth")
 
