@@ -1,3 +1,4 @@
+import contextlib
 import dataclasses
 import json
 import math
@@ -83,6 +84,16 @@ def test_a_run_may_drift_only_when_and_as_far_as_the_controls(plain_drift, windo
     plain[1][5] += plain_drift
     fused[window] += gap
     assert training.judge_losses(fused, torch.stack(plain))["passed"] is passed
+
+
+def test_a_model_is_timed_in_the_plans_precision(monkeypatch):
+    monkeypatch.setattr(speed, "time_limit", contextlib.nullcontext)
+    case = speed.SpeedCase("toy", (1, 16, 16), REHEARSAL.dtype, True, torch.device("cpu"))
+    timed, seen = speed._TimedModel("reference", case, REHEARSAL, 0, 0), set()
+    timed.model.register_forward_hook(lambda _, __, outputs: seen.add(outputs[0].dtype))
+    assert timed.time() > 0
+    assert timed.activations_mb() > 0
+    assert seen == {torch.float16}
 
 
 def test_the_time_limit_ends_a_process_that_hangs():

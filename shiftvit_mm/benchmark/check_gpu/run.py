@@ -16,13 +16,12 @@ import torch
 from ...errors import UserError, check_choices
 from ...ops.kernels import support
 from ...utils.files import write_json
-from ..contenders import Case
 from ..machine import describe_machine
 from ..report import Report
 from . import accuracy, integration, sanitizer, training
 from .compare import Verdict
 from .plan import FULL, REHEARSAL, Plan
-from .speed import COMPILED_MODELS, EAGER_MODELS, Comparison, Row
+from .speed import COMPILED_MODELS, EAGER_MODELS, Comparison, Row, SpeedCase
 from .workers import describe_failure, run_check
 
 _PARALLEL_CHECKS = {
@@ -126,7 +125,7 @@ def _run(plan: Plan, only: Sequence[str], pool: ThreadPoolExecutor, outcome: Out
     }
     comparisons = [
         Comparison(
-            Case(plan.arch, shape, plan.dtype, train, torch.device(plan.device)),
+            SpeedCase(plan.arch, shape, plan.dtype, train, torch.device(plan.device)),
             plan,
             pool,
             deadline,

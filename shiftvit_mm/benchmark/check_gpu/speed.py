@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from concurrent.futures import Executor, Future
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import ExitStack
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -10,6 +10,7 @@ import torch
 from torch import nn
 
 from ...models import ShiftViT
+from ...ops.dispatch import autocast
 from ..baseline import BaselineShiftViT
 from ..contenders import BUILDERS, COMPILED, Case, Contender
 from ..isolation import isolated
@@ -46,6 +47,14 @@ _TRAINING_GOALS = (
 )
 
 
+class SpeedCase(Case):
+    """A case that may also be in fp16, the only 16-bit type that Triton's interpreter has."""
+
+    @property
+    def autocast_dtype(self) -> torch.dtype:
+        return DTYPES[self.dtype]
+
+
 class _TimedModel(Contender):
     """A contender that gives the GPU's memory back between its turns, so that all fit at once."""
 
@@ -70,7 +79,7 @@ class _TimedModel(Contender):
         return seconds
 
     def activations_mb(self) -> float:
-        with time_limit(self.deadline), self._autocast():
+        with time_limit(self.deadline), autocast(self.case.device, self.case.autocast_dtype):
             kept = saved_bytes(self.model, lambda: self.model(self.images))
         torch.cuda.empty_cache()
         return kept / 1e6
@@ -78,9 +87,6 @@ class _TimedModel(Contender):
     def _steps(self, count: int) -> None:
         for _ in range(count):
             self._step(self.forward, self.images)
-
-    def _autocast(self) -> AbstractContextManager[Any]:
-        return torch.autocast(self.plan.device, DTYPES[self.case.dtype])
 
 
 def _build(name: str, case: Case, plan: Plan) -> nn.Module:
