@@ -132,6 +132,12 @@ def test_an_emptied_list_of_validation_images_is_refused(tmp_path):
         check_data(tmp_path)
 
 
+def test_a_listed_name_that_fits_two_images_is_refused(tmp_path):
+    photo(write_voc(tmp_path) / "JPEGImages/old/val0.jpg")
+    with pytest.raises(UserError, match=r"'val0' in .*val\.txt could be"):
+        check_data(tmp_path)
+
+
 def test_a_yaml_runs_nothing_and_expands_nothing(tmp_path):
     root, mark = write_ultralytics(tmp_path / "data"), tmp_path / "ran"
     lines = ["names: [nut, bolt]", f"download: bash -c 'touch {mark}'", "a0: &a0 {x: y}"]

@@ -269,6 +269,11 @@ def add_list(splits: Splits, split: str, path: Path, stems: Tails) -> None:
         if len(images) > 1:
             images = [name for name in images if split_in(name) == split] or images
             images = [name for name in images if _is_in_image_folder(name)] or images
+        if len(images) > 1:
+            raise UserError(
+                f"{line!r} in {path} could be {images[0]} or {images[1]}. Add its folder, or move "
+                "one of them away."
+            )
         splits.images[split if images else "missing"] += images or [line]
 
 
