@@ -19,7 +19,7 @@ def teach_bf16():
     import triton.language as tl
     from triton.runtime.interpreter import InterpreterBuilder, TensorHandle
 
-    from shiftvit_mm.ops.kernels import support
+    from shiftvit_mm.ops.kernels import checks, support
 
     plain_cast, plain_dot = InterpreterBuilder.cast_impl, InterpreterBuilder.create_dot
 
@@ -41,3 +41,4 @@ def teach_bf16():
 
     InterpreterBuilder.cast_impl, InterpreterBuilder.create_dot = cast, dot
     support.DTYPES = (torch.bfloat16, torch.float16)
+    checks._SIZE = (2, 3, 4)  # Quicker. The test of `--rehearse` keeps the real size.

@@ -12,7 +12,7 @@ import torch
 from shiftvit_mm.benchmark.check_gpu import compare, integration
 from shiftvit_mm.errors import UserError
 from shiftvit_mm.ops import dispatch
-from shiftvit_mm.ops.kernels import checks, guard, support
+from shiftvit_mm.ops.kernels import guard, support
 
 ARCH = dict(embed_dims=8, depths=(1,), mlp_ratio=1, shift_div=4)
 CPU, GPU = torch.device("cpu"), torch.device("cuda", 1)
@@ -24,7 +24,6 @@ def first_use():
     messages = []
     with (
         mock.patch.multiple(guard, _passed={}, _reported=set()),
-        mock.patch.object(checks, "_SIZE", (2, 3, 4)),
         warnings.catch_warnings(record=True) as caught,
     ):
         warnings.simplefilter("always")
