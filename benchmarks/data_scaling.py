@@ -116,14 +116,20 @@ def cpu_seconds():
     return sum(usage.ru_utime + usage.ru_stime for usage in usages)
 
 
+def peak_memory(folder):
+    tracemalloc.start()
+    check_data(folder)
+    peak = tracemalloc.get_traced_memory()[1] / 2**20
+    tracemalloc.stop()
+    return peak
+
+
 def measure(make, count):
-    """Return the CPU seconds of one check, and the peak MiB of Python's heap in another."""
+    """Return the CPU seconds of one check, and the peak MiB of Python's heap in others."""
     with tempfile.TemporaryDirectory() as folder:
         make(Path(folder), count)
-        tracemalloc.start()
-        check_data(folder)
-        peak = tracemalloc.get_traced_memory()[1] / 2**20
-        tracemalloc.stop()
+        # Python's table of interned names doubles now and then, which is no cost of the check.
+        peak = min(peak_memory(folder) for _ in range(2))
         start = cpu_seconds()
         check_data(folder)
         return cpu_seconds() - start, peak
