@@ -1,6 +1,8 @@
 """Small datasets on disk, and the labels and scores that the product gets from them."""
 
 import json
+import os
+import zlib
 
 import numpy as np
 import torch
@@ -22,7 +24,9 @@ LOAD = dict(type="LoadImageFromFile")
 def save_image(path, pixels=None, *, orientation=None):
     path.parent.mkdir(parents=True, exist_ok=True)
     if pixels is None:
-        pixels = np.random.default_rng(0).integers(0, 256, (HEIGHT, WIDTH, 3), np.uint8)
+        # Each file is another photo, or validation would lose it as a copy.
+        seed = zlib.crc32(os.fsencode("/".join(path.parts[-3:])))
+        pixels = np.random.default_rng(seed).integers(0, 256, (HEIGHT, WIDTH, 3), np.uint8)
     image = pixels if isinstance(pixels, Image.Image) else Image.fromarray(pixels)
     exif = Image.Exif()
     if orientation:

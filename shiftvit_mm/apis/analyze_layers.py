@@ -7,8 +7,9 @@ from typing import Any
 
 from mmengine import Config
 
-from ..checkpoint.format import read_checkpoint
+from ..checkpoint.format import Checkpoint, read_checkpoint
 from ..data import prepare_data
+from ..data.choices import Choices
 from ..errors import UserError
 from ..models.build import build_model, library_scope
 from ..ops.dispatch import select_device
@@ -55,7 +56,10 @@ def analyze_layers(
         raise UserError("There is nothing to analyze. Give a checkpoint.")
     with output_folder(work_dir, _OUTPUTS, overwrite, f"{config_name(cfg)}_analysis") as folder:
         with library_scope(cfg):
-            prepared = prepare_data(cfg, task_of(cfg).data, data, training=True)
+            # Images are read as the model was trained to see them. Its classes do not matter.
+            choices = Choices.from_meta(read_checkpoint(checkpoint or str(before)).meta).to_dict()
+            trained = Checkpoint({}, {"dataset_meta": {"choices": choices}})
+            prepared = prepare_data(cfg, task_of(cfg).data, data, training=True, checkpoint=trained)
             say(prepared.summary)
             sample = TrainingImages(cfg, prepared, images, seed=0)
             cfg.model.backbone.pop("token_merging", None)

@@ -12,6 +12,7 @@ from ..data.report import make_report
 from ..data.sheet import draw_sheet
 from ..errors import UserError
 from ..tasks import task_named
+from ..utils.outputs import check_output_file
 
 
 def check_data(
@@ -20,6 +21,7 @@ def check_data(
     task: str | None = None,
     sheet: StrPath | None = None,
     bands: Sequence[int] | None = None,
+    overwrite: bool = False,
 ) -> dict[str, Any]:
     """Return the report on a dataset, as plain data.
 
@@ -28,12 +30,15 @@ def check_data(
         task: The task to read it for, where it holds data for several.
         sheet: An image file to draw labelled samples into.
         bands: The three bands of multi-band images to read as red, green and blue, from 1.
+        overwrite: Whether to replace `sheet` if it exists.
 
     Example:
         check_data("my_data")["classes"]
     """
     if sheet and Path(sheet).resolve().is_relative_to(Path(folder).expanduser().resolve()):
         raise UserError(f"{sheet} would become a part of the data. Put it outside {folder}.")
+    if sheet:
+        check_output_file(Path(sheet), overwrite)
     asked = asked_for(dict(bands=bands))
     notes: list[str] = []
     source = find_source(Path(folder), task and task_named(task).name, notes, val_only=False)

@@ -3,6 +3,7 @@
 import shlex
 from pathlib import Path
 
+from ..engine.work_dir.folders import check_contents
 from ..errors import UserError
 from ..ops.dispatch import select_device
 from ..tasks import task_named
@@ -27,7 +28,8 @@ def demo(
     folder = Path(work_dir) if work_dir else new_folder(f"demo_{spec.short_name}")
     data, images = folder / "shapes", spec.demo.images
     if is_run(folder) or data.exists():
-        raise UserError(f"{folder} already holds a run or its data. Pass another --work-dir.")
+        raise UserError(f"{folder} already holds a run or {data.name}/. Pass another --work-dir.")
+    check_contents(folder, resume=False)
     say(f"Drawing shapes into {data}.")
     spec.demo.write_shapes(data, train=images, val=images // 6)
     config = CONFIG_ROOT / f"{spec.demo.config}.py"

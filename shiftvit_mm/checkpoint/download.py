@@ -41,6 +41,11 @@ def fetch(source: str | PathLike[str], sha256: str = "") -> Path:
         sha256: The first hexadecimal digits of a remote file's SHA-256, if they are known.
     """
     name = str(source)
+    if name.lower().endswith(".onnx"):
+        raise UserError(
+            f"{name} is for ONNX Runtime, as docs/export.md shows. Here, give the .pth or "
+            ".safetensors file that it was exported from."
+        )
     if is_remote(name):
         return _from_hub(name, sha256) if name.startswith("hf://") else _from_url(name, sha256)
     path = Path(name).expanduser()

@@ -16,7 +16,7 @@ from .download import fetch, is_remote
 from .integrity import SAFETENSORS_META_KEY, DamagedCheckpointError, check_file, explain_read_errors
 from .meta import plain_meta
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _WEIGHT_KEYS = ("state_dict", "model", "model_state_dict")
 
 
@@ -34,7 +34,7 @@ class Checkpoint:
 
     @property
     def held_out(self) -> list[str] | None:
-        """Digests of the images that its run held out for validation, if it had one split."""
+        """In format 1, digests of the images that its run held out, if it had one split."""
         return self.meta.get("dataset_meta", {}).get("held_out")
 
 

@@ -22,6 +22,7 @@ _SHAPES: dict[str, tuple[Callable[[Any], bool], str]] = {
     "format_version": (_is_a(int), "a whole number"),
     "step": (_is_a(int), "a whole number"),
     "metrics": (_is_a(dict), "a dict"),
+    "data": (_is_a(dict), "a dict"),
     "dataset_meta": (_is_a(dict), "a dict"),
     "dataset_meta.classes": (_is_list_of(str, int), "a list of names"),
     "dataset_meta.category_ids": (_is_list_of(str, int), "a list of ids"),

@@ -14,9 +14,10 @@ from torch import Tensor
 
 from ..utils.files import write_atomically
 from ..version import __version__
-from .format import FORMAT_VERSION, SAFETENSORS_META_KEY
+from .format import FORMAT_VERSION
+from .integrity import SAFETENSORS_CHECKSUM_KEY, SAFETENSORS_META_KEY, checksum
 
-_DATASET_KEYS = ("classes", "palette", "category_ids", "held_out", "choices")
+_DATASET_KEYS = ("classes", "palette", "category_ids", "choices")
 
 
 def to_builtins(value: Any) -> Any:
@@ -63,5 +64,10 @@ def write_checkpoint(
 
 def write_safetensors(path: Path, tensors: Mapping[str, Tensor], meta: Mapping[str, Any]) -> None:
     contiguous = {name: tensor.contiguous() for name, tensor in tensors.items()}
+    text = json.dumps(meta)
+    metadata = {
+        SAFETENSORS_META_KEY: text,
+        SAFETENSORS_CHECKSUM_KEY: checksum(text, contiguous.items()),
+    }
     with write_atomically(path) as partial:
-        partial.write_bytes(save(contiguous, {SAFETENSORS_META_KEY: json.dumps(meta)}))
+        partial.write_bytes(save(contiguous, metadata))

@@ -13,7 +13,7 @@ import torch
 from ..compat.mmcv_ops import has_compiled_extension
 from ..errors import UserError
 from ..models import ShiftViT
-from ..ops.dispatch import autocast, find_shift_blocks, inference_dtype, select_device
+from ..ops.dispatch import autocast, describe_kernels, inference_dtype, select_device
 from ..tasks import TASKS
 from ..version import __version__
 
@@ -103,6 +103,5 @@ def _try_shift_block() -> str:
             errors = [(models[impl](images)[0] - exact).norm() for impl in ("auto", "reference")]
     if not errors[0] <= 2 * errors[1]:
         raise UserError("The default block departs from the reference. Set impl='reference'.")
-    with autocast(device, inference_dtype(device, amp=True)):
-        is_fused = find_shift_blocks(images, next(models["auto"].parameters())) is not None
-    return f"{'fused' if is_fused else 'plain PyTorch'}, and it matches the reference"
+    path = describe_kernels(device, inference_dtype(device, amp=True))
+    return f"{path}, and it matches the reference"

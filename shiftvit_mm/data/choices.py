@@ -107,12 +107,6 @@ class Choices(PixelFormat):
         return lines
 
 
-def edited_parts(cfg: Config) -> list[tuple[Any, str]]:
-    """Return what holds each part of a config that `Choices.apply` may edit, with its key."""
-    limits = [(cfg.model, key) for key in ("train_cfg", "test_cfg") if cfg.model.get(key)]
-    return _pipelines(cfg) + limits
-
-
 def _pipelines(cfg: Config) -> list[tuple[Any, str]]:
     loaders = [cfg.get(f"{name}_dataloader") for name in ("train", "val", "test")]
     holders = [(entry, "pipeline") for entry in entries_in(loaders) if entry.get("pipeline")]

@@ -88,8 +88,6 @@ class CorpusDataset(BaseDataset):
         self._metainfo.update(self.load_metainfo(corpus, self._split, classes))
         if choices := self._choices.to_dict():
             self._metainfo["choices"] = choices
-        if corpus.held_out:
-            self._metainfo["held_out"] = [corpus.held_out_digest, self._source.digest]
         return np.arange(len(self.samples))
 
     def get_data_info(self, idx: int) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from contextvars import ContextVar
 from pathlib import Path
 
 from ..errors import UserError
+from ..utils.outputs import is_run
 from .images import StrPath
 
 # Some, such as HEIC, need a decoder that may be missing. They are then named, not passed over.
@@ -72,9 +73,7 @@ def is_our_output(folder: StrPath) -> bool:
     def has(*names: str) -> bool:
         return any(Path(folder, name).exists() for name in names)
 
-    return (has("train.log") and has("data.json")) or (
-        has("overlays") and has("results.csv", "results.json")
-    )
+    return is_run(folder) or (has("overlays") and has("results.csv", "results.json"))
 
 
 def _walk(folder: str, prefix: str, ancestors: tuple[str, ...]) -> Iterator[str]:

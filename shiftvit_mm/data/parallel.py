@@ -1,5 +1,6 @@
 """Read many files at once, which hides a slow disk and uses every core."""
 
+import inspect
 import multiprocessing
 import os
 import sys
@@ -12,9 +13,11 @@ import torch
 from torch.utils.data import DataLoader
 
 from ..errors import UserError
+from .file_cache import cache_file, load_entries, save_entries, stamp
 
 T = TypeVar("T")
 
+_FEWEST_CACHED = 1000
 _CHUNK = 256
 _CHUNKS_WORTH_A_FORK = 4
 _MOST_THREADS = 8
@@ -27,7 +30,29 @@ def usable_cores() -> int:
 
 
 def map_files(read: Callable[[str], T], paths: Sequence[str]) -> list[T | UserError]:
-    """The results in order. A file that fails gives its error."""
+    """Return `read` of each file, in order. A file that fails gives its error.
+
+    Where `read` is a module's own function, it must depend on that file alone: for a large dataset
+    its results are remembered between runs.
+    """
+    is_plain_function = inspect.isfunction(read) and "<" not in read.__qualname__
+    if len(paths) < _FEWEST_CACHED or not is_plain_function:
+        return _read_all(read, paths)
+    file = cache_file(read, paths)
+    entries, stamps = load_entries(file), dict(zip(paths, _read_all(stamp, paths), strict=True))
+    unknown = [p for p, now in stamps.items() if p not in entries or entries[p][0] != now]
+    fresh = dict(zip(unknown, _read_all(read, unknown), strict=True))
+    kept: Any = {
+        path: (stamps[path], result)
+        for path, result in fresh.items()
+        if stamps[path] and not isinstance(result, UserError)
+    }
+    if kept:
+        save_entries(file, entries | kept)
+    return [fresh[path] if path in fresh else entries[path][1] for path in paths]
+
+
+def _read_all(read: Callable[[str], T], paths: Sequence[str]) -> list[T | UserError]:
     chunks = [paths[start : start + _CHUNK] for start in range(0, len(paths), _CHUNK)]
     attempt = partial(_attempt, read)
     return [result for chunk in _map_chunks(attempt, chunks) for result in chunk]

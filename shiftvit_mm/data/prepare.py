@@ -18,16 +18,17 @@ from ..utils.config import (
     entries_in,
     set_class_count,
 )
-from .choices import Choices, asked_for, check_fit, decide, edited_parts
+from .choices import Choices, asked_for, check_fit, decide
 from .classes import check_stated, match_labels
-from .corpus import Corpus
+from .corpus import TRAINED_AND_SCORED, Corpus
+from .fingerprint import Fingerprint, records_of_dataset
 from .images import StrPath
 from .own_data import build_as_configured, own_source
 from .reading import expected_layouts, find_source, read_corpus
 from .report import make_report, summary_lines
 from .source import Source
 from .spec import DataSpec
-from .text import clean_name, read_lines
+from .text import clean_name, printable, read_lines
 
 _SAMPLE_IMAGES = 8
 
@@ -43,6 +44,7 @@ class PreparedData:
         sample_images: A few validation images.
         corpus: The parsed dataset. None if the config's own dataset class reads it.
         choices: What the training data decided, such as how pixels are read.
+        fingerprint: Its images, labels and split, by content.
     """
 
     classes: list[str]
@@ -51,24 +53,32 @@ class PreparedData:
     sample_images: list[Path]
     corpus: Corpus | None = field(default=None, compare=False)
     choices: Choices = field(default_factory=Choices)
-    _before_choices: list[Any] = field(default_factory=list, compare=False, repr=False)
+    fingerprint: Fingerprint = field(compare=False, kw_only=True)
 
-    def resumed(self, cfg: Config, checkpoint: Checkpoint) -> "PreparedData":
-        """Put a resumed run's own choices into `cfg`, where the data now suggests others."""
-        if not self.corpus or (choices := _kept_choices(cfg, checkpoint.meta)) == self.choices:
-            return self
-        check_fit(choices, self.corpus)
-        for (holder, key), part in zip(edited_parts(cfg), self._before_choices, strict=True):
-            holder[key] = deepcopy(part)
-        _apply_choices(cfg, choices, self.corpus)
-        outdated = self.choices.describe(self.corpus, self.classes)
-        kept = choices.describe(self.corpus, self.classes)
-        notes = [note for note in self.report["notes"] if note not in outdated] + kept
-        preface = "The run goes on reading its images as it began, in place of what was said above."
-        summary = "\n  ".join([preface, *kept])
-        return replace(
-            self, choices=choices, summary=summary, report=self.report | {"notes": notes}
-        )
+    def is_as_resumed(self, cfg: Config, checkpoint: Checkpoint) -> bool:
+        """Whether `prepare_data` would give the same split and choices for this run's checkpoint."""
+        if not self.corpus:
+            return True
+        earlier = Fingerprint.from_meta(checkpoint.meta)
+        if earlier:
+            has_split = earlier.val_digest == self.fingerprint.val_digest
+        else:
+            has_split = self.corpus.held_out_digest in (checkpoint.held_out or ())
+        keeps_choices = _kept_choices(cfg, checkpoint.meta) == self.choices
+        return keeps_choices and (has_split or not self.corpus.held_out)
+
+    def describe_changes(self, earlier: Fingerprint) -> list[str]:
+        """Return a line for each kind of change since `earlier`."""
+        lines = []
+        for split in ("train", "val"):
+            changed, removed = earlier.changes_to(self.fingerprint, split)
+            for kind, indices in changed.items():
+                if len(indices):
+                    samples = self.corpus and self.corpus.splits[split]
+                    example = f", such as {samples[int(indices[0])].path}" if samples else ""
+                    lines.append(printable(f"{len(indices):,} {split} image(s) {kind}{example}"))
+            lines += [f"{removed:,} {split} image(s) removed"] * bool(removed)
+        return lines
 
     def bind(self, settings: Any) -> Any:
         """Copy a loader's, dataset's or evaluator's settings, to be built without reading again."""
@@ -100,7 +110,9 @@ def prepare_data(
         needs_images: False for scoring a results file, which needs only the labels.
     """
     classes = checkpoint.classes if checkpoint else None
-    held_out = checkpoint.held_out if checkpoint and not training else None
+    trained_on = Fingerprint.from_meta(checkpoint.meta) if checkpoint else None
+    # Format 1 records only a digest of the names that it held out.
+    held_out = checkpoint.held_out if checkpoint and not trained_on else None
     names = [name for name in ("train", "val", "test") if cfg.get(f"{name}_dataloader")]
     if (needed := "train" if training else "test") not in names:
         raise UserError(f"The config has no {needed}_dataloader. Add one.")
@@ -112,7 +124,9 @@ def prepare_data(
     else:
         loaders = [name for name in names if (name != "test") == training]
         _choose_unchecked(cfg, checkpoint)
-        return _as_configured(cfg, spec.task, build_as_configured(cfg, spec.task, loaders, classes))
+        datasets = build_as_configured(cfg, spec.task, loaders, classes)
+        return _as_configured(cfg, spec.task, datasets, trained_on)
+    source = replace(source, trained_on=trained_on, splits_by_name=bool(held_out))
     corpus = read_corpus(source)
     if needs_images and not corpus.has_images:
         raise UserError(
@@ -120,8 +134,8 @@ def prepare_data(
         )
     if held_out and not source.train:
         source, corpus = _without_trained_images(source, corpus, held_out)
-    if held_out and corpus.held_out and corpus.held_out_digest not in held_out:
-        notes.append(_other_held_out_part(source, held_out))
+    if checkpoint and not (training or trained_on) and corpus.held_out:
+        notes += _doubts_on_held_out(source, corpus, held_out or ())
 
     for name in names:  # Loaders may share one dataset entry, which each must edit for itself.
         cfg[f"{name}_dataloader"] = deepcopy(cfg[f"{name}_dataloader"])
@@ -146,9 +160,8 @@ def prepare_data(
             **({} if classes == corpus.classes else dict(classes=classes)),
             **_kept_settings(holder["dataset"], corpus, is_own=folder is None),
         )
-    datasets = {name: holder["dataset"] for name, holder in holders.items()}
-    notes += spec.fit_config(cfg, corpus, datasets)
-    before_choices = [deepcopy(holder[key]) for holder, key in edited_parts(cfg)]
+    entries = {name: holder["dataset"] for name, holder in holders.items()}
+    notes += spec.fit_config(cfg, corpus, entries)
     _apply_choices(cfg, choices, corpus)
     set_class_count(cfg, len(classes))
     add_imports(cfg, *spec.imports)
@@ -164,7 +177,7 @@ def prepare_data(
         sample_images=[Path(val[index].path) for index in shown],
         corpus=corpus,
         choices=choices,
-        _before_choices=before_choices,
+        fingerprint=corpus.fingerprint,
     )
 
 
@@ -206,16 +219,17 @@ def _choose_unchecked(cfg: Config, checkpoint: Checkpoint | None) -> None:
     choices.apply(cfg)
 
 
-def _other_held_out_part(source: Source, held_out: Sequence[str]) -> str:
+def _doubts_on_held_out(source: Source, corpus: Corpus, held_out: Sequence[str]) -> list[str]:
+    """For a checkpoint that has no fingerprint of its data."""
+    if corpus.held_out_digest in held_out:
+        return []
     if source.digest in held_out:
         raise UserError(
             f"The images in {source.root} have changed since the checkpoint was trained, so the "
             "part held out now may include trained ones. Score a folder called val, with new "
             "images or those under `held_out` in the run's data.json."
         )
-    return (
-        "The checkpoint held out other images. If it was trained on these, the score is too high."
-    )
+    return ["The checkpoint may have been trained on these images: the score is then too high."]
 
 
 def _without_trained_images(
@@ -261,16 +275,25 @@ def _model_classes(
     return classes
 
 
-def _as_configured(cfg: Config, task: str, datasets: dict[str, Any]) -> PreparedData:
+def _as_configured(
+    cfg: Config, task: str, datasets: dict[str, Any], trained_on: Fingerprint | None
+) -> PreparedData:
     last = list(datasets.values())[-1]
     classes = list(last.metainfo.get("classes") or [])
     if classes:
         set_class_count(cfg, len(classes))
     paths = (last.get_data_info(i).get("img_path") for i in range(min(len(last), _SAMPLE_IMAGES)))
     images = {name: len(dataset) for name, dataset in datasets.items()}
+    fingerprint = Fingerprint(val=records_of_dataset(last))
+    if "train" in datasets:
+        fingerprint = replace(fingerprint, train=records_of_dataset(datasets["train"]))
+    summary = "Data: the config's dataset has settings of its own, and is used unchecked."
+    if seen := (trained_on or fingerprint).was_trained_on(fingerprint.val["image"]).sum():
+        summary += f"\n  Noted in val: {seen:,} x {TRAINED_AND_SCORED}"
     return PreparedData(
         classes=classes,
-        summary="Data: the config's dataset has settings of its own, and is used unchecked.",
+        summary=summary,
+        fingerprint=fingerprint,
         report=dict(task=task, classes=classes, images=images),
         sample_images=[Path(path) for path in paths if path],
     )

@@ -9,6 +9,7 @@ import numpy as np
 from hotcoco import mask as rle
 
 from ..errors import UserError
+from ..utils.files import write_figure
 from .classes import palette_for
 from .corpus import Corpus, Sample
 from .formats.coco_objects import CocoObject, coco_segmentation
@@ -39,10 +40,9 @@ def draw_sheet(spec: DataSpec, corpus: Corpus, path: Path, pixels: PixelFormat) 
             axes.set_autoscale_on(False)
             spec.draw_labels(axes, sample, corpus, colours)
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Glyph")
-            figure.savefig(path)
+            write_figure(path, figure)
     except (OSError, ValueError) as error:
         raise UserError(f"Cannot write {path}: {error}") from error
 

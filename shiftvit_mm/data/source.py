@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import UserError
+from .fingerprint import Fingerprint
 from .listing import is_litter, is_our_output
 
 UNSPLIT = ""
@@ -57,7 +58,8 @@ class Source:
 
     Without `val`, a part of `train` is held out. `val_only` spares reading `train`.
     `is_whole_folder` says that all of `root` was given as the data, so that its unused files are
-    counted. A config does not keep it.
+    counted. `trained_on` is the data of a checkpoint that is tested or resumed, and
+    `splits_by_name` repeats the split of one in format 1. A config keeps none of these three.
     """
 
     format: str
@@ -66,6 +68,8 @@ class Source:
     val: Location | None
     val_only: bool = False
     is_whole_folder: bool = field(default=False, compare=False)
+    trained_on: Fingerprint | None = field(default=None, compare=False)
+    splits_by_name: bool = field(default=False, compare=False)
 
     @property
     def locations(self) -> dict[str, Location]:

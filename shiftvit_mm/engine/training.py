@@ -50,7 +50,7 @@ def run_training(run: Run) -> dict[str, float]:
         runner.optim_wrapper.step()
         step = run.spec.step(runner.model, runner.optim_wrapper, plan.accumulation, run.dtype)
         state = TrainState(run, runner, step)
-        runner.message_hub.update_info("task", run.data.report["task"])
+        runner.message_hub.update_info("checkpoint_meta", run.meta)
         runner.call_hook("before_run")
         loop.iter = _load_start(run, unwrap(runner.model), state)
         say(f"Training {plan.describe()}, in {str(run.dtype or 'float32').removeprefix('torch.')}.")

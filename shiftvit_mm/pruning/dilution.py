@@ -106,8 +106,9 @@ class DilutionHook(Hook):
         cfg.model.backbone.init_cfg, cfg.load_from, cfg.resume = None, None, False
         cfg.pop("work_dir", None)
         loader = runner.val_dataloader if runner.val_loop else runner.train_dataloader
-        task = runner.message_hub.get_info("task")  # The libraries' own scripts name none.
-        meta = checkpoint_meta(task, cfg, loader.dataset.metainfo) | {"step": runner.iter}
+        run = runner.message_hub.get_info("checkpoint_meta", {})  # Only our own loop leaves one.
+        meta = run | checkpoint_meta(run.get("task"), cfg, loader.dataset.metainfo)
+        meta["step"] = runner.iter
         content: dict[str, Any] = {"meta": meta, "state_dict": dict(self._model.state_dict())}
         runner.call_hook("before_save_checkpoint", checkpoint=content)  # Averaged weights, if any.
         tensors = without_diluted_attention(content["state_dict"])

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from ..data.corpus import TRAINED
 from ..tasks import CLASSIFICATION, DETECTION, SEGMENTATION, TaskSpec
 
 # The data check drops unreadable files, and a few less to train on change no figure.
@@ -24,12 +25,13 @@ class Dataset:
     def is_complete(self, report: Mapping[str, Any]) -> bool:
         """Whether a data check found all of this dataset, in the splits that it read."""
         found = report["images"]
+        copies = sum(f["count"] for f in report.get("dropped", ()) if f["reason"] == TRAINED)
         training = found.get("train", self.images["train"]) / self.images["train"]
         return (
             (self.standard is None or f"({self.standard})" in report.get("layout", ""))
             and not report.get("held_out")
             and len(report["classes"]) == self.classes
-            and found.get("val") == self.images["val"]
+            and found.get("val", 0) + copies == self.images["val"]
             and _MIN_TRAIN_FRACTION <= training <= 1
         )
 

@@ -55,7 +55,7 @@ def test_a_work_dir_holds_the_results_and_test_repeats_them(task, trained, shape
     assert files <= {path.name for path in run.iterdir()}
     assert list(run.glob("samples/overlays/**/*.*"))
     meta = torch.load(run / "last.pth", weights_only=True)["meta"]
-    assert (meta["format_version"], meta["dataset_meta"]["classes"][-1]) == (1, "triangle")
+    assert (meta["format_version"], meta["dataset_meta"]["classes"][-1]) == (2, "triangle")
 
     arguments = [
         run / "config.py",

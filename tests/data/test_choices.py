@@ -87,8 +87,8 @@ def test_more_than_three_bands_need_a_choice(tmp_path, count):
 
 
 def test_bands_are_picked_from_plain_photos_too(tmp_path):
-    for name in ("a/0.png", "a/1.png", "b/0.png", "b/1.png"):
-        save_image(tmp_path / name, np.dstack([LEVELS, LEVELS // 2, LEVELS // 3]))
+    for number, name in enumerate(["a/0.png", "a/1.png", "b/0.png", "b/1.png"]):
+        save_image(tmp_path / name, np.dstack([LEVELS, LEVELS // 2, LEVELS // 3 + number]))
     cfg = classification_config()
     cfg.bands = [2, 2, 2]
     assert (Run(cfg, tmp_path).samples("train")[0]["img"] == LEVELS[..., None] // 2).all()
@@ -134,8 +134,12 @@ def test_the_model_keeps_its_bands_and_range_wherever_it_goes(tmp_path):
     data = write_tiffs(tmp_path / "data", values, planarconfig="contig")
     options = dict(work_dir=work_dir, batch_size=4, amp=False)
     shiftvit_mm.train("quick/classifier", data=data, bands=[5, 3, 1], iters=1, **options)
-    # The images change, so that a second measurement would show.
-    write_tiffs(data, 1050 + levels.astype(np.uint16) * 2, planarconfig="contig")
+    # Brighter images join, so that a second measurement would show.
+    brighter = write_tiffs(
+        tmp_path / "more", 1050 + levels.astype(np.uint16) * 2, planarconfig="contig"
+    )
+    for path in brighter.rglob("*.tif*"):
+        path.rename(data / path.relative_to(brighter).with_stem(f"more{path.stem}"))
     shiftvit_mm.train(
         "quick/classifier", data=data, bands=[5, 3, 1], iters=2, resume=True, **options
     )
@@ -270,10 +274,12 @@ def test_imagenet_and_square_images_keep_their_training_crops(tmp_path):
 def test_a_resumed_run_that_cropped_goes_on_cropping(tmp_path):
     stock = untrained.config("classification")
     run = Run(load_config(stock), write_classes(tmp_path / "d", ["left", "right"]))
-    resumed = run.data.resumed(run.cfg, read_checkpoint(untrained.save(stock, tmp_path / "a.pth")))
+    checkpoint = read_checkpoint(untrained.save(stock, tmp_path / "a.pth"))
+    assert not run.data.is_as_resumed(run.cfg, checkpoint)
+    run = Run(load_config(stock), tmp_path / "d", choices={})
     for loader in ("train_dataloader", "val_dataloader"):
         assert run.cfg[loader].dataset.pipeline == stock[loader].dataset.pipeline
-    assert "whole image" not in str(resumed.report["notes"])
+    assert "whole image" not in str(run.data.report["notes"])
 
 
 def test_both_limits_on_detections_follow_crowded_images(tmp_path):

@@ -162,7 +162,7 @@ def test_a_checkpoint_s_classes_are_matched_by_name_or_name_bare_labels(tmp_path
 def test_a_lone_validation_split_is_scored_whole_unless_it_was_trained_on(tmp_path):
     write_masks(tmp_path, [stripes(0, 1)] * 5, splits=["validation"])
     trained = Run(segmentation_config(), tmp_path)
-    held_out = trained.dataset("train").metainfo["held_out"]
+    held_out = [trained.data.corpus.held_out_digest]  # As format 1 recorded it.
     sizes = [
         len(Run(segmentation_config(), tmp_path, training=False, held_out=mark).dataset("test"))
         for mark in (None, ["another folder's"], held_out)

@@ -10,7 +10,7 @@ import argparse
 import json
 from pathlib import Path
 
-from ..options import add_bands, add_task
+from ..options import add_bands, add_overwrite, add_task
 
 _EXAMPLES_SHOWN = 5
 
@@ -21,13 +21,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_bands(parser)
     parser.add_argument("--json", action="store_true", help="print only the report, as JSON")
     parser.add_argument("--sheet", type=Path, metavar="IMAGE", help="draw labelled samples here")
+    add_overwrite(parser)
 
 
 def run(args: argparse.Namespace) -> None:
     from ...apis.check_data import check_data
     from ...data.report import count_lines, summary_lines
 
-    report = check_data(args.folder, task=args.task, sheet=args.sheet, bands=args.bands)
+    report = check_data(
+        args.folder, task=args.task, sheet=args.sheet, overwrite=args.overwrite, bands=args.bands
+    )
     if args.json:
         print(json.dumps(report, indent=2))
         return

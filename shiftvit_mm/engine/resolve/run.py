@@ -2,6 +2,7 @@
 
 from copy import deepcopy
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -60,12 +61,14 @@ class Run(TestRun):
     checkpoints: CheckpointStore
     start: StartingPoint
 
-    @property
+    @cached_property
     def meta(self) -> dict[str, Any]:
         """What each of its checkpoints says about it."""
-        return checkpoint_meta(self.data.report["task"], self._cfg, self.dataset.metainfo)
+        meta = checkpoint_meta(self.data.report["task"], self._cfg, self.dataset.metainfo)
+        return meta | {"data": self.data.fingerprint.to_meta()}
 
     @property
     def mark(self) -> dict[str, Any]:
         """What tells its folder from any other, without opening a checkpoint."""
-        return {key: self.meta[key] for key in ("shiftvit_mm", "format_version", "task")}
+        mark = {key: self.meta[key] for key in ("shiftvit_mm", "format_version", "task")}
+        return mark | {"data": self.data.fingerprint.digest, "folder": self.data.fingerprint.folder}

@@ -43,20 +43,17 @@ def choose_pretrained(cfg: Config, pretrained: str | Path | None) -> None:
             entry["init_cfg"] = others or None
 
 
-def find_starting_point(
-    cfg: Config, store: CheckpointStore, resume: bool | Path, steps: int
-) -> StartingPoint:
-    if resume and (found := _checkpoint_to_resume(store, resume)):
-        path, checkpoint = found
-        if checkpoint.meta["step"] > steps:
-            raise UserError(
-                f"The run is at step {checkpoint.meta['step']}, past this recipe's {steps}. "
-                "Resume with the flags that it was started with."
-            )
-        return StartingPoint(
-            f"Resuming {path} at step {checkpoint.meta['step']}.", checkpoint, True
-        )
-    preface = "Found no whole checkpoint to resume. " if resume else ""
+def find_resumed(store: CheckpointStore, resume: bool | Path) -> StartingPoint | None:
+    """Return the named checkpoint, or for True the latest valid one, if there is any."""
+    if not (found := _checkpoint_to_resume(store, resume)):
+        return None
+    path, checkpoint = found
+    return StartingPoint(f"Resuming {path} at step {checkpoint.meta['step']}.", checkpoint, True)
+
+
+def find_initial_weights(cfg: Config, *, was_resume_asked: bool) -> StartingPoint:
+    """Fetch the weights that the config starts from."""
+    preface = "Found no whole checkpoint to resume. " if was_resume_asked else ""
     source = cfg.get("load_from") or _backbone_source(cfg)
     if not source:
         return StartingPoint(f"{preface}Starting from random weights.")

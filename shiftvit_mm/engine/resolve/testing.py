@@ -69,14 +69,14 @@ def resolve_test(
     ):
         with main_process_first():
             checkpoint = read_checkpoint(weights) if weights else None
-        data = prepare_data(
-            cfg,
-            data_spec,
-            flags.data,
-            training=False,
-            checkpoint=checkpoint,
-            needs_images=bool(weights),
-        )
+            data = prepare_data(
+                cfg,
+                data_spec,
+                flags.data,
+                training=False,
+                checkpoint=checkpoint,
+                needs_images=bool(weights),
+            )
         say(data.summary)
         check_overrides_hold(cfg, flags.settings, has_data_flag=bool(flags.data))
         if checkpoint:

@@ -3,7 +3,9 @@
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from copy import deepcopy
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -23,15 +25,16 @@ from ...utils.config_files import config_name
 from ...utils.console import say
 from ...utils.outputs import is_run
 from ...utils.user_settings import UserSettings
-from ..distributed import process_group
+from ..distributed import main_process_first, process_group
 from ..spec import TrainingSpec
 from ..work_dir.checkpoints import CheckpointStore
 from ..work_dir.folders import lock_work_dir
 from .memory import largest_micro_batch
 from .plan import Plan, check_batch_statistics, checkpoint_hook, make_plan
+from .resuming import check_resumed_classes, check_resumed_data, check_resumed_step, is_run_on
 from .run import Run
 from .settings import check_overrides_hold, check_settings
-from .starting_point import StartingPoint, choose_pretrained, find_starting_point
+from .starting_point import StartingPoint, choose_pretrained, find_initial_weights, find_resumed
 from .workers import fit_workers
 
 
@@ -74,31 +77,41 @@ def resolve_training(
     _drop_other_runs_folders(cfg)
     resume = _resume_request(cfg, flags.resume)
     with process_group(cfg, flags.launcher, flags.device) as device, library_scope(cfg):
-        data = prepare_data(cfg, data_spec, flags.data, training=True)
-        say(data.summary)
+        unfitted = deepcopy(cfg)
+        with main_process_first():  # It leaves its check of the files for the others.
+            data = prepare_data(cfg, data_spec, flags.data, training=True)
         check_overrides_hold(cfg, flags.settings, has_data_flag=bool(flags.data))
-        dataset = _build_dataset(data.bind(cfg.train_dataloader.dataset))
-        plan = make_plan(
-            cfg,
-            len(dataset),
-            get_world_size(),
-            epochs=flags.epochs,
-            iters=flags.iters,
-            batch_size=flags.batch_size,
-            auto_scale_lr=flags.auto_scale_lr,
-            settings=flags.settings,
-        )
-        dtype = _training_dtype(cfg, device)
-        given = _named_work_dir(cfg, flags.work_dir, resume)
-        with lock_work_dir(
-            given, config_name(cfg), bool(resume), lambda _: resume is True
-        ) as work_dir:
+        given = flags.work_dir or cfg.get("work_dir") or _folder_of_resumed(cfg, resume)
+        is_same_run = partial(is_run_on, data=data) if resume is True else lambda _: False
+        with lock_work_dir(given, config_name(cfg), bool(resume), is_same_run) as work_dir:
             checkpoints = CheckpointStore(work_dir, checkpoint_hook(cfg).get("max_keep_ckpts", 3))
-            start = find_starting_point(cfg, checkpoints, resume, plan.steps)
-            resumed = start.resumes and start.checkpoint and data.resumed(cfg, start.checkpoint)
-            if resumed and resumed is not data:
-                say(resumed.summary)
-                data, dataset = resumed, _build_dataset(resumed.bind(cfg.train_dataloader.dataset))
+            start = find_resumed(checkpoints, resume) if resume else None
+            if resumed := start and start.checkpoint:
+                check_resumed_classes(resumed, data)
+                if not data.is_as_resumed(cfg, resumed):
+                    cfg = unfitted
+                    data = prepare_data(
+                        cfg, data_spec, flags.data, training=True, checkpoint=resumed
+                    )
+            say(data.summary)
+            if resumed:
+                check_resumed_data(resumed, data)
+            cfg.pop("work_dir", None)  # The saved config can start other runs.
+            dataset = _build_dataset(data.bind(cfg.train_dataloader.dataset))
+            plan = make_plan(
+                cfg,
+                len(dataset),
+                get_world_size(),
+                epochs=flags.epochs,
+                iters=flags.iters,
+                batch_size=flags.batch_size,
+                auto_scale_lr=flags.auto_scale_lr,
+                settings=flags.settings,
+            )
+            if resumed:
+                check_resumed_step(resumed, plan.steps)
+            dtype = _training_dtype(cfg, device)
+            start = start or find_initial_weights(cfg, was_resume_asked=bool(resume))
             plan = _fit_micro_batch(cfg, flags.settings, plan, start, dataset, device, dtype)
             plan.write_into(cfg)
             for loader in ("train_dataloader", "val_dataloader"):
@@ -206,11 +219,7 @@ def _build_dataset(settings: Any) -> Any:
     return dataset
 
 
-def _named_work_dir(cfg: Config, flag: str | Path | None, resume: bool | Path) -> str | Path | None:
-    # The saved config names no folder, so that it can start other runs.
-    if given := flag or cfg.get("work_dir"):
-        cfg.pop("work_dir", None)
-        return given
+def _folder_of_resumed(cfg: Config, resume: bool | Path) -> Path | None:
     # A run's own last.pth or config.py names its folder.
     named = Path(cfg.filename or "") if resume is True else resume
     if named and named.name in ("last.pth", "config.py") and is_run(named.parent):

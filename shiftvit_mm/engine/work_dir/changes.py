@@ -1,4 +1,4 @@
-"""How a run's config and data differ from those that a checkpoint records."""
+"""How a run's config differs from the one that a checkpoint records."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -21,25 +21,9 @@ _RECIPE_PARTS = (
 _INCIDENTAL_KEYS = {"init_cfg", "num_workers", "persistent_workers", "with_cp"}
 
 
-def require_same_stream(old: Mapping[str, Any], new: Mapping[str, Any]) -> None:
-    """Refuse to resume where a step would mean other data, given the two runs' `meta`."""
-    classes, held_out, batch = zip(
-        *(
-            (
-                list(meta["dataset_meta"].get("classes") or ()),
-                meta["dataset_meta"].get("held_out", [])[:1],
-                meta["config"]["auto_scale_lr"]["base_batch_size"],
-            )
-            for meta in (old, new)
-        ),
-        strict=True,
-    )
-    for what, (was, now) in {"classes": classes, "held-out images": held_out}.items():
-        if was != now:
-            raise UserError(
-                f"The run had other {what}, so it cannot resume on this data. Pass the same "
-                "--data, or start a new run from its weights with --pretrained."
-            )
+def require_same_batch(old: Mapping[str, Any], new: Mapping[str, Any]) -> None:
+    """Refuse to resume where a step would mean other images, given the two runs' configs."""
+    batch = [config["auto_scale_lr"]["base_batch_size"] for config in (old, new)]
     if batch[0] != batch[1]:
         raise UserError(
             f"The run took {batch[0]} images a step. With {batch[1]}, its step would lie elsewhere "

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from itertools import islice
@@ -55,7 +56,7 @@ def lock_work_dir(
             runs = filter(is_same_run, _numbered_runs(name)) if resume else iter(())
             if folder := Path(given).expanduser() if given else next(runs, None):
                 stack.enter_context(_lock(folder, _LOCK_SECONDS))
-                _check_contents(folder, resume)
+                check_contents(folder, resume)
                 if is_run(folder) and not (folder / RUN_MARK).exists():  # Format 1 had no ledger.
                     record_outputs(folder / "samples", ["."])
             else:
@@ -88,7 +89,8 @@ def _lock_unused(name: str, stack: ExitStack) -> Path:
         return folder
 
 
-def _check_contents(folder: Path, resume: bool) -> None:
+def check_contents(folder: Path, resume: bool) -> None:
+    """Refuse a folder in which a run would replace anything but its own files."""
     checkpoints, results = _present(folder, *_CHECKPOINTS), _present(folder, *_RESULTS)
     if (folder / "last_checkpoint").exists():
         raise UserError(
@@ -123,6 +125,7 @@ class _LockedError(UserError):
 
 @contextmanager
 def _lock(folder: Path, timeout: float) -> Iterator[None]:
+    is_new = not folder.exists()
     make_folder(folder)
     lock: filelock.BaseFileLock
     if _has_file_locks(folder):
@@ -141,6 +144,8 @@ def _lock(folder: Path, timeout: float) -> Iterator[None]:
         yield
     finally:
         lock.release()
+        if is_new and {path.name for path in folder.iterdir()} <= {".lock"}:
+            shutil.rmtree(folder)  # The run was refused before it began.
 
 
 def _has_file_locks(folder: Path) -> bool:

@@ -17,7 +17,7 @@ from ...models.build import unwrap
 from ...utils.console import say
 from ..loops.step import TrainStep
 from ..resolve.run import Run
-from .changes import recipe_changes, require_same_stream
+from .changes import recipe_changes, require_same_batch
 from .history import History
 from .optimizer_state import optimizer_state, restore_optimizer
 
@@ -88,7 +88,7 @@ class TrainState:
     def restore(self, checkpoint: Checkpoint) -> int:
         """Continue from `checkpoint`, and return its step."""
         step, training = checkpoint.meta["step"], checkpoint.extras["training"]
-        require_same_stream(checkpoint.meta, self._meta)
+        require_same_batch(checkpoint.meta["config"], self._meta["config"])
         changes = recipe_changes(checkpoint.meta["config"], self._meta["config"])
         if changes:
             shown = changes[:_SHOWN_CHANGES] + ["..."] * (len(changes) > _SHOWN_CHANGES)
