@@ -27,6 +27,21 @@ class _Result:
     found: Detections
 
 
+@dataclass(frozen=True)
+class ScoredDetections:
+    """What a `CocoMetric` scored, less the masks, and with what outcome.
+
+    `detections` are keyed by position in `samples`, and `by_class` by "bbox" or "segm".
+    """
+
+    scorer: CocoScorer
+    classes: list[str]
+    samples: list[Sample]
+    detections: dict[int, Detections]
+    figures: dict[str, float]
+    by_class: dict[str, dict[int, float]]
+
+
 @METRICS.register_module()
 class CocoMetric(BaseMetric):
     """Box and mask AP, unrounded, against the very objects that the loader reads.
@@ -42,6 +57,7 @@ class CocoMetric(BaseMetric):
     """
 
     default_prefix = "coco"
+    scored: ScoredDetections  # The last that it scored, for the report.
 
     def __init__(
         self,
@@ -95,14 +111,17 @@ class CocoMetric(BaseMetric):
             samples, len(classes) + 1, needs_masks="segm" in self.kinds, limit=limit
         )
         metrics: dict[str, float] = {}
-        for kind in kinds:
-            figures, by_class = scorer.score(detections, kind)
+        scores = {kind: scorer.score(detections, kind) for kind in kinds}
+        for kind, (figures, by_class) in scores.items():
             metrics |= figures
             named = {f"{kind}_AP/{classes[label]}": ap for label, ap in sorted(by_class.items())}
             lines = "".join(f"\n  {ap:.3f}  {printable(key)}" for key, ap in named.items())
             MMLogger.get_current_instance().info(f"AP by class:{lines}")
             if self.classwise:
                 metrics |= named
+        boxes = {position: found._replace(masks=None) for position, found in detections.items()}
+        class_aps = {kind: score.by_class for kind, score in scores.items()}
+        self.scored = ScoredDetections(scorer, classes, samples, boxes, metrics, class_aps)
         return metrics
 
 

@@ -78,18 +78,7 @@ class CocoScorer:
 
     def score(self, detections: Mapping[int, Detections], kind: str) -> Scores:
         """`detections` are keyed by the sample's position; `kind` is 'bbox' or 'segm'."""
-        rows = np.concatenate(
-            [np.empty((0, 7)), *(_rows(*item, kind) for item in detections.items())]
-        )
-        if kind == "segm" and len(rows):
-            masks = [mask for found in detections.values() for mask in found.masks or []]
-            results = self._truth.load_res(rows, segmentation=list(masks))
-            # A mask counts as small or large by its own area, not by its box's.
-            results.update_anns(ids=np.arange(1, len(masks) + 1), area=rle.area(masks))
-        else:
-            results = self._truth.load_res(rows)
-        evaluation = COCOeval(self._truth, results, kind)
-        evaluation.params.max_dets = [1, 10, self._limit]
+        evaluation = self._prepare(detections, kind)
         evaluation.evaluate()
         evaluation.accumulate()
         evaluation.summary_lines()
@@ -103,6 +92,31 @@ class CocoScorer:
             if key.startswith("AP/") and value >= 0
         }
         return Scores(figures, by_class)
+
+    def evaluate_boxes(self, detections: Mapping[int, Detections]) -> COCOeval:
+        """Evaluate for all sizes together, and at the highest limit on detections alone."""
+        evaluation = self._prepare(detections, "bbox")
+        params = evaluation.params
+        params.area_rng, params.area_rng_lbl = params.area_rng[:1], params.area_rng_lbl[:1]
+        params.max_dets = params.max_dets[-1:]
+        evaluation.evaluate()
+        evaluation.accumulate()
+        return evaluation
+
+    def _prepare(self, detections: Mapping[int, Detections], kind: str) -> COCOeval:
+        rows = np.concatenate(
+            [np.empty((0, 7)), *(_rows(*item, kind) for item in detections.items())]
+        )
+        if kind == "segm" and len(rows):
+            masks = [mask for found in detections.values() for mask in found.masks or []]
+            results = self._truth.load_res(rows, segmentation=list(masks))
+            # A mask counts as small or large by its own area, not by its box's.
+            results.update_anns(ids=np.arange(1, len(masks) + 1), area=rle.area(masks))
+        else:
+            results = self._truth.load_res(rows)
+        evaluation = COCOeval(self._truth, results, kind)
+        evaluation.params.max_dets = [1, 10, self._limit]
+        return evaluation
 
 
 def _outline(found: CocoObject) -> Any:

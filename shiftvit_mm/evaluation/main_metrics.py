@@ -13,18 +13,20 @@ class Metric:
         key: Its key in `metrics.json`.
         scale: The factor from there to the published scale.
         multi_scale: Whether it needs test-time augmentation.
+        beside: The keys of figures that are shown with it.
     """
 
     name: str
     key: str
     scale: float = 1
     multi_scale: bool = False
+    beside: tuple[str, ...] = ()
 
 
 def main_scores(scores: Mapping[str, float], metrics: Sequence[Metric]) -> dict[str, float]:
     """Pick `metrics` from `scores`, or else the first figure. The first one ranks checkpoints."""
-    keys = [metric.key for metric in metrics if metric.key in scores] or list(scores)[:1]
-    return {key: scores[key] for key in keys}
+    keys = [key for m in metrics if m.key in scores for key in (m.key, *m.beside)]
+    return {key: scores[key] for key in keys or list(scores)[:1] if key in scores}
 
 
 def format_scores(scores: Mapping[str, float]) -> str:

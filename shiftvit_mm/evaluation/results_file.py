@@ -28,16 +28,21 @@ _FORM = "A results file is a list of {image_id, category_id, score, and bbox or 
 _ALIKE, _NEARLY_THE_SAME = 0.7, 0.85
 
 
-def score_predictions(evaluator: Any, results_file: StrPath) -> dict[str, float]:
-    """Score a results file with a config's evaluator, which `prepare_data` has fitted.
-
-    An entry's `file_name` and `category_name`, which `predict` writes, count before its ids.
-    """
+def build_coco_metric(evaluator: Any) -> CocoMetric:
+    """Build a config's evaluator, which `prepare_data` has fitted, to score a results file."""
     if not isinstance(evaluator, Mapping) or evaluator.get("type") != "shiftvit_mm.CocoMetric":
         raise UserError(
             "A results file is scored on COCO data. Use a detection config, with --data DIR."
         )
-    metric = CocoMetric(**{key: value for key, value in evaluator.items() if key != "type"})
+    return CocoMetric(**{key: value for key, value in evaluator.items() if key != "type"})
+
+
+def score_predictions(evaluator: Any, results_file: StrPath) -> dict[str, float]:
+    """Score a results file with a `CocoMetric`, or with the settings of one.
+
+    An entry's `file_name` and `category_name`, which `predict` writes, count before its ids.
+    """
+    metric = evaluator if isinstance(evaluator, CocoMetric) else build_coco_metric(evaluator)
     entries = read_json(results_file)
     if not isinstance(entries, list) or not all(isinstance(entry, dict) for entry in entries):
         raise UserError(f"{results_file} is not a list of predictions. {_FORM}")
