@@ -8,11 +8,13 @@ from mmengine.dist import is_main_process
 
 from ..engine.failures import explain_failures
 from ..engine.loops.runner import free_finished_runs
+from ..engine.reporting import report_test
 from ..engine.resolve.testing import TestFlags, resolve_test
 from ..engine.testing import score_checkpoint
 from ..errors import UserError
 from ..evaluation import score_predictions
 from ..evaluation.main_metrics import main_scores
+from ..evaluation.results_file import build_coco_metric
 from ..tasks import task_of
 from ..utils.config_files import ConfigSource, load_config, trained_weights
 from ..utils.files import write_json
@@ -73,13 +75,17 @@ def test(
     )
     with explain_failures(), resolve_test(cfg, flags, task.data, source) as (run, weights):
         if weights:
-            metrics = score_checkpoint(run, weights, tta=tta)
+            metrics, analyzer = score_checkpoint(run, weights, task.training.analyzer, tta=tta)
             free_finished_runs()
         else:
-            metrics = score_predictions(run.data.bind(cfg.get("test_evaluator")), str(predictions))
+            metric = build_coco_metric(run.data.bind(cfg.get("test_evaluator")))
+            metrics = score_predictions(metric, str(predictions))
+            analyzer = task.training.analyzer([metric])
+        report = None
         if is_main_process():
             write_json(run.work_dir / "metrics.json", metrics)
-    return RunResult(run.work_dir, metrics, main_scores(metrics, task.training.metrics))
+            report = report_test(run, analyzer, metrics, str(predictions or source))
+    return RunResult(run.work_dir, metrics, main_scores(metrics, task.training.metrics), report)
 
 
 test.__test__ = False  # type: ignore[attr-defined]  # Or pytest collects it wherever it is imported.

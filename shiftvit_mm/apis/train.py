@@ -9,11 +9,13 @@ from mmengine.dist import is_main_process
 
 from ..engine.failures import explain_failures
 from ..engine.loops.runner import free_finished_runs
+from ..engine.reporting import report_training
 from ..engine.resolve.run import Run
 from ..engine.resolve.training import TrainFlags, resolve_training
 from ..engine.training import run_training
 from ..errors import UserError
 from ..evaluation.main_metrics import main_scores
+from ..evaluation.report.files import Report
 from ..tasks import task_of
 from ..utils.config_files import ConfigSource, load_config
 from ..utils.console import say
@@ -28,12 +30,15 @@ class RunResult:
     Args:
         work_dir: The folder of its files.
         metrics: Every score, as in that folder's `metrics.json`.
-        main_metrics: The few of them that the papers report.
+        main_metrics: The few of them that the papers report, and a classifier's balanced accuracy.
+        report: The report's `page`, and its sentences on the `weakest` classes and any `warning`.
+            None if there is no report, and in every process but the first.
     """
 
     work_dir: Path
     metrics: dict[str, float]
     main_metrics: dict[str, float]
+    report: Report | None = None
 
 
 def train(
@@ -105,9 +110,11 @@ def train(
     with explain_failures(), resolve_training(cfg, flags, task.data, task.training) as run:
         metrics = run_training(run)
         free_finished_runs()
+        report = None
         if is_main_process():
+            report = report_training(run)
             _draw_samples(run)
-    return RunResult(run.work_dir, metrics, main_scores(metrics, task.training.metrics))
+    return RunResult(run.work_dir, metrics, main_scores(metrics, task.training.metrics), report)
 
 
 def _draw_samples(run: Run) -> None:

@@ -2,10 +2,13 @@
 
 import os
 from argparse import SUPPRESS, ArgumentParser, ArgumentTypeError, BooleanOptionalAction
-from collections.abc import Mapping
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from mmengine import DictAction
+
+if TYPE_CHECKING:
+    from ..apis.train import RunResult
 
 
 def add_config(parser: ArgumentParser) -> None:
@@ -79,8 +82,10 @@ def add_launcher(parser: ArgumentParser) -> None:
     parser.add_argument("--local_rank", "--local-rank", help=SUPPRESS)
 
 
-def print_result(work_dir: Path, scores: Mapping[str, float]) -> None:
+def print_result(result: "RunResult") -> None:
     from ..evaluation.main_metrics import format_scores
 
     if os.environ.get("RANK", "0") == "0":
-        print(f"{format_scores(scores)}\nResults are in {work_dir}")
+        print(f"{format_scores(result.main_metrics)}\nResults are in {result.work_dir}")
+        if report := result.report:
+            print(f"{report.weakest}\nSee where the model is wrong in {report.page}")

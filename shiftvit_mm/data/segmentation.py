@@ -14,7 +14,7 @@ from .formats.mask_folders import MaskCorpus
 from .formats.mask_values import IGNORED
 from .source import Location
 
-_METRIC_OPTIONS = ("iou_metrics", "beta", "nan_to_num", "output_dir", "prefix")
+_METRIC_OPTIONS = ("iou_metrics", "beta", "nan_to_num", "output_dir", "prefix", "classwise")
 
 
 @DATASETS.register_module()

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from ..evaluation.main_metrics import Metric
+from ..evaluation.report.analyzer import Analyzer
 from .loops.loader import TrainLoader
 from .loops.step import TrainStep
 
@@ -13,10 +14,12 @@ class TrainingSpec:
 
     Args:
         metrics: The figures that the console shows. The first chooses `best.pth`.
+        analyzer: Finds where a validation's predictions are wrong, for the report.
         loader: Yields the micro-batches. A subclass can replace it.
         step: Turns them into an update. A subclass can replace it.
     """
 
     metrics: tuple[Metric, ...]
+    analyzer: type[Analyzer]
     loader: type[TrainLoader] = TrainLoader
     step: type[TrainStep] = TrainStep

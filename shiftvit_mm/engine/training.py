@@ -43,7 +43,10 @@ def run_training(run: Run) -> dict[str, float]:
         loop = TrainLoop(runner, loader, plan)
         with config_errors("validation, optimizer or schedule"):
             val_loader, evaluator = run.data.bind([cfg.val_dataloader, cfg.val_evaluator])
-            runner.attach(loop, ValidationLoop(runner, val_loader, evaluator, run.val_dtype))
+            val_loop = ValidationLoop(
+                runner, val_loader, evaluator, run.val_dtype, run.spec.analyzer
+            )
+            runner.attach(loop, val_loop)
             runner.optim_wrapper = runner.build_optim_wrapper(_optimizer_cfg(cfg))
             runner.param_schedulers = runner.build_param_scheduler(plan.schedulers)
         # With no gradient this changes nothing, but the schedulers warn unless a step came first.

@@ -7,6 +7,7 @@ from ..data import shapes, sheet
 from ..data.spec import DataSpec
 from ..engine.spec import TrainingSpec
 from ..evaluation.main_metrics import Metric
+from ..evaluation.report.classification import ClassificationAnalyzer
 from ..export.classification import ClassifierGraph
 from ..inference import classification as inference
 from .spec import Demo, Size, TaskSpec, Workload
@@ -30,7 +31,10 @@ CLASSIFICATION = TaskSpec(
         imports=(data.__name__,),
         draw_labels=sheet.draw_class,
     ),
-    training=TrainingSpec((Metric("Top 1 Accuracy", "accuracy/top1"),)),
+    training=TrainingSpec(
+        (Metric("Top 1 Accuracy", "accuracy/top1", beside=("accuracy/balanced",)),),
+        ClassificationAnalyzer,
+    ),
     inference=inference.SPEC,
     export_graph=ClassifierGraph,
     demo=Demo("quick/classifier", 600, 3000, shapes.write_classes),

@@ -7,6 +7,7 @@ from ..data import shapes, sheet
 from ..data.spec import DataSpec
 from ..engine.spec import TrainingSpec
 from ..evaluation.main_metrics import Metric
+from ..evaluation.report.detection import DetectionAnalyzer
 from ..export.graph import Graph
 from ..inference import detection as inference
 from . import detection_workload as workload
@@ -37,7 +38,8 @@ DETECTION = TaskSpec(
         counted="objects",
     ),
     training=TrainingSpec(
-        (Metric("box AP", "coco/bbox_mAP", 100), Metric("mask AP", "coco/segm_mAP", 100))
+        (Metric("box AP", "coco/bbox_mAP", 100), Metric("mask AP", "coco/segm_mAP", 100)),
+        DetectionAnalyzer,
     ),
     inference=inference.SPEC,
     export_graph=_export_graph,

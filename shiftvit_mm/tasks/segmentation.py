@@ -10,6 +10,7 @@ from ..data import shapes, sheet
 from ..data.spec import DataSpec
 from ..engine.spec import TrainingSpec
 from ..evaluation.main_metrics import Metric
+from ..evaluation.report.segmentation import SegmentationAnalyzer
 from ..export.segmentation import SegmentorGraph
 from ..inference import segmentation as inference
 from .spec import Demo, Size, TaskSpec, Workload
@@ -37,7 +38,8 @@ SEGMENTATION = TaskSpec(
         draw_labels=sheet.draw_mask,
     ),
     training=TrainingSpec(
-        (Metric("mIoU", "mIoU"), Metric("mIoU(ms+flip)", "mIoU", multi_scale=True))
+        (Metric("mIoU", "mIoU"), Metric("mIoU(ms+flip)", "mIoU", multi_scale=True)),
+        SegmentationAnalyzer,
     ),
     inference=inference.SPEC,
     export_graph=SegmentorGraph,

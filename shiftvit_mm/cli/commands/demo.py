@@ -19,5 +19,5 @@ def run(args: Namespace) -> None:
     from ...apis.demo import demo
 
     result = demo(args.task, args.work_dir, device=args.device)
-    options.print_result(result.work_dir, result.main_metrics)
-    print(f"Open curves.png there, and the predictions in {result.work_dir / 'samples'}")
+    print(f"Predictions are drawn in {result.work_dir / 'samples'}")
+    options.print_result(result)

@@ -45,4 +45,4 @@ def run(args: Namespace) -> None:
         launcher=args.launcher,
         cfg_options=args.cfg_options,
     )
-    options.print_result(result.work_dir, result.main_metrics)
+    options.print_result(result)

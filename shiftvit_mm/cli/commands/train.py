@@ -79,4 +79,4 @@ def run(args: Namespace) -> None:
         patience=args.patience,
         cfg_options=args.cfg_options,
     )
-    options.print_result(result.work_dir, result.main_metrics)
+    options.print_result(result)

@@ -5,10 +5,12 @@ from itertools import groupby
 from typing import Any
 
 import torch
+from mmengine.evaluator import Evaluator
 from mmengine.runner import ValLoop
 from torch import Tensor
 
 from ...errors import UserError
+from ...evaluation.report.analyzer import Analyzer
 from ...models.build import unwrap, use_compact_outputs
 from ...models.mixed_precision import InferenceStep
 from ...utils.console import transient_bar
@@ -24,12 +26,25 @@ class ValidationLoop(ValLoop):
         dataloader: The settings of the validation or test loader.
         evaluator: The settings of its metrics.
         dtype: The autocast type, or None for float32.
+        analyzer: The task's, which is built to watch the evaluator's metrics.
     """
 
     def __init__(
-        self, runner: QuietRunner, dataloader: Any, evaluator: Any, dtype: torch.dtype | None
+        self,
+        runner: QuietRunner,
+        dataloader: Any,
+        evaluator: Any,
+        dtype: torch.dtype | None,
+        analyzer: type[Analyzer],
     ) -> None:
         super().__init__(runner, dataloader, evaluator)
+        # A subclass of the evaluator may count on the list of metrics that it was given.
+        self.analyzer = analyzer(
+            self.evaluator.metrics if type(self.evaluator) is Evaluator else []
+        )
+        if self.analyzer.metric:
+            self.analyzer.dataset_meta = self.analyzer.metric.dataset_meta
+            self.evaluator.metrics.append(self.analyzer)
         for metric in self.evaluator.metrics:
             # This gathers through the process group, on gloo too. "cpu" needs a shared folder.
             metric.collect_device = "gpu"

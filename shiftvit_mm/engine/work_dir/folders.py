@@ -25,9 +25,22 @@ from ...utils.outputs import (
 # A killed run's loader workers can hold its lock for a few seconds more.
 _LOCK_SECONDS = 10.0
 _CHECKPOINTS = ("last.pth", "checkpoints")
-_RESULTS = ("best.pth", "slim.pth", "slim.py", "metrics.json", "report.html", "report.json")
+BEST_ANALYSIS = "best_analysis.json"
+_RESULTS = (
+    *("best.pth", BEST_ANALYSIS, "slim.pth", "slim.py"),
+    *("metrics.json", "report.html", "report.json"),
+)
 # A run that ends before its first checkpoint leaves only these, and may start again over them.
-_RECORDS = (RUN_MARK, "config.py", "data.json", "history.json", "curves.png", "samples")
+_RECORDS = (
+    RUN_MARK,
+    "config.py",
+    "data.json",
+    "history.json",
+    "curves.png",
+    "samples",
+    "report.html",
+    "report.json",
+)
 
 
 def broadcast_path(folder: Path | None) -> Path:

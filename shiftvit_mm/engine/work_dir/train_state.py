@@ -16,6 +16,7 @@ from ...evaluation.main_metrics import format_scores, main_scores
 from ...models.build import unwrap
 from ...utils.console import say
 from ..loops.step import TrainStep
+from ..reporting import replacing_best
 from ..resolve.run import Run
 from .changes import recipe_changes, require_same_batch
 from .history import History
@@ -83,7 +84,7 @@ class TrainState:
         self.history.write(Path(self._runner.work_dir), self.metrics)
         if counts and self._score(metrics) >= self._best_score:
             self._best_score = self._score(metrics)
-            write_checkpoint(self._store.best, self._content(step, metrics=metrics))
+            self._write_best(self._content(step, metrics=metrics))
 
     def restore(self, checkpoint: Checkpoint) -> int:
         """Continue from `checkpoint`, and return its step."""
@@ -139,10 +140,14 @@ class TrainState:
             say(f"best.pth on the present validation images: {scores}")
             if is_main_process():
                 meta = best.meta | {"metrics": metrics, "data": self._meta["data"]}
-                write_checkpoint(
-                    self._store.best, {**best.extras, "meta": meta, "state_dict": best.tensors}
-                )
+                self._write_best({**best.extras, "meta": meta, "state_dict": best.tensors})
         self._best_score = self._score(metrics)
+
+    def _write_best(self, content: dict[str, Any]) -> None:
+        """`content` has the weights that were validated last."""
+        folder, analyzer = Path(self._runner.work_dir), self._runner.val_loop.analyzer
+        with replacing_best(folder, analyzer, content["meta"]):
+            write_checkpoint(self._store.best, content)
 
     def _score_weights(self, checkpoint: Checkpoint) -> dict[str, float]:
         current = deepcopy(self._model.state_dict())

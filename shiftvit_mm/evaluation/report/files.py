@@ -10,6 +10,7 @@ import numpy as np
 from ...data import PreparedData
 from ...data.images import decode_image
 from ...data.text import clean_name
+from ...utils.console import say
 from ...utils.files import write_json, write_text
 from . import sentences
 from .analysis import Analysis, Example
@@ -44,7 +45,7 @@ def write_report(
     metrics: Mapping[str, float],
     training: Mapping[str, Any] | None = None,
 ) -> Report:
-    """Write both files.
+    """Write both files, and warn on the console of a model that may have learnt nothing.
 
     Args:
         folder: Where they go.
@@ -52,11 +53,12 @@ def write_report(
         data: The dataset that was scored.
         subject: What was scored, such as a checkpoint's path.
         metrics: The scores of that validation.
-        training: For a training run, the `step` of that validation, the `losses` and `validation`
-            scores as series of step and value by name, and the `last_step`.
+        training: For a training run, the `step` of that validation, the `last_step`, and
+            the series of `losses`, `validation` and `lr`, each as steps and values by name.
     """
+    if warning := sentences.warning(analysis):
+        say(warning)
     names = [*analysis["classes"], None]
-    warning = sentences.warning(analysis)
     content = {
         "task": data.report["task"],
         "subject": subject,
@@ -108,6 +110,6 @@ def _image_reader(data: PreparedData) -> ImageReader:
     as_stored = {sample.path for sample in samples if not sample.upright}
 
     def read(path: str) -> np.ndarray:
-        return decode_image(path, upright=path not in as_stored)
+        return decode_image(path, upright=path not in as_stored, pixels=data.choices)
 
     return read
