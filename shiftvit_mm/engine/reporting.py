@@ -1,6 +1,7 @@
 """Write a run's report. A fault in it costs one line on the console, and never the run."""
 
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -61,12 +62,14 @@ def report_training(run: Run) -> Report | None:
 
 
 def report_test(
-    run: TestRun, analyzer: Analyzer, metrics: Mapping[str, float], subject: str | Path
+    run: TestRun, analyzer: Analyzer, metrics: Mapping[str, float], source: str
 ) -> Report | None:
+    """Report on the checkpoint or results file at `source`, which was just scored."""
+    # Reports get passed on, and a URL may hold a password or a signature.
+    subject = re.sub(r"^(https?://)(?:[^/?#]*@)?([^?#]*).*", r"\1\2", source, flags=re.I)
     with _stepping_aside(run.work_dir):
-        return write_report(
-            run.work_dir, analyzer.analyze(), run.data, subject=str(subject), metrics=metrics
-        )
+        analysis = analyzer.analyze()
+        return write_report(run.work_dir, analysis, run.data, subject=subject, metrics=metrics)
     return None
 
 
@@ -80,5 +83,5 @@ def _stepping_aside(work_dir: Path) -> Iterator[None]:
         say(printable(f"No report was written: {describe_failure(error)}."))
 
 
-def _series(rows: list[dict[str, float]], names: Any) -> dict[str, list[tuple[float, float]]]:
+def _series(rows: list[dict[str, float]], names: Iterable[str]) -> dict[str, list[Any]]:
     return {name: [(row["step"], row[name]) for row in rows if name in row] for name in names}

@@ -93,7 +93,7 @@ def test_the_demo_learns(tmp_path, monkeypatch, capsys):
 
     # Calling everything background scores about 21.
     assert json.loads((tmp_path / "metrics.json").read_text())["mIoU"] > 28
-    assert len(capsys.readouterr().out.splitlines()) == 3
+    assert len(capsys.readouterr().out.splitlines()) == 5
 
 
 @pytest.mark.parametrize(

@@ -145,6 +145,9 @@ def test_two_processes_and_accumulation_give_the_mean_gradient_and_the_same_scor
             work_dir=tmp_path / f"{name}_test",
         )
         assert scored.metrics == json.loads((folder / "metrics.json").read_text()), name
+        # Five images on two processes: the sampler's sixth must not be counted.
+        one, two = (json.loads((d / "report.json").read_text()) for d in (scored.work_dir, folder))
+        assert (two["images"], two["confusion"]) == (5, one["confusion"]), name
 
 
 def test_two_nodes_resume_after_one_process_is_killed(shapes, quick_config, tmp_path):

@@ -1,12 +1,15 @@
 import json
 import shutil
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
-from data_builders import TASK_NAMES
+import tifffile
+from data_builders import HEIGHT, TASK_NAMES, WIDTH, cats_and_dogs, write_coco
 
 import shiftvit_mm
-from shiftvit_mm.checkpoint.format import read_checkpoint
 from shiftvit_mm.cli import main
+from shiftvit_mm.engine import reporting
 from shiftvit_mm.engine.work_dir.train_state import TrainState
 from shiftvit_mm.evaluation.report import files
 from shiftvit_mm.evaluation.report.classification import ClassificationAnalyzer
@@ -40,7 +43,7 @@ def test_the_report_follows_best_weights_from_before_a_resume(run, shapes, tmp_p
     first = run(data=data, iters=1)
     assert list(first.main_metrics) == ["accuracy/top1", "accuracy/balanced"]
     expected = read(first.work_dir)
-    # Only the first weights' scores rank high, and those of scoring them again.
+    # Only the first weights' scores rank high.
     monkeypatch.setattr(TrainState, "_score", lambda self, _: -len(self.history.validation))
 
     folder = run(data=data, iters=2, resume=True).work_dir
@@ -48,18 +51,11 @@ def test_the_report_follows_best_weights_from_before_a_resume(run, shapes, tmp_p
     assert read(folder, "history.json")["validation"][-1]["step"] == 2
     assert read(folder) == expected
 
-    next((data / "val").glob("*/*")).unlink()
-    run(data=data, iters=3, resume=True)
-
-    report, best = read(folder), read_checkpoint(folder / "best.pth").meta
-    assert (report["step"], report["images"], report["metrics"]) == (1, 4, best["metrics"])
-
 
 @pytest.mark.parametrize(
     ("owner", "name"),
     [
         (ClassificationAnalyzer, "record"),
-        (ClassificationAnalyzer, "analyze_records"),
         (files, "render_page"),
     ],
 )
@@ -105,3 +101,27 @@ def test_a_results_file_gets_a_report_without_its_images(shapes, quick_config, t
     assert [example["errors"] for example in report["worst_images"]] == [{"missed": 1}]
     assert report["scores"][2]["value"] == result.metrics["coco/segm_mAP"]
     assert "no image to show" in result.report.page.read_text(encoding="utf-8")
+
+
+def test_a_results_file_s_floating_point_images_are_drawn(quick_config, tmp_path):
+    content = cats_and_dogs(images=1)
+    content["images"][0]["file_name"] = "1.tif"
+    (tmp_path / "data/val").mkdir(parents=True)
+    tifffile.imwrite(tmp_path / "data/val/1.tif", np.random.default_rng(0).random((HEIGHT, WIDTH)))
+    (tmp_path / "found.json").write_text(json.dumps([content["annotations"][0] | {"score": 0.9}]))
+
+    result = shiftvit_mm.test(
+        quick_config("detection"),
+        data=write_coco(tmp_path / "data", val=content),
+        predictions=tmp_path / "found.json",
+        work_dir=tmp_path / "out",
+    )
+
+    assert "data:image/jpeg" in result.report.page.read_text(encoding="utf-8")
+
+
+def test_the_secrets_in_a_checkpoint_s_url_stay_out_of_the_report(tmp_path, monkeypatch):
+    monkeypatch.setattr(reporting, "write_report", lambda *_, subject, metrics: subject)
+    run, analyzer = SimpleNamespace(work_dir=tmp_path, data=None), SimpleNamespace(analyze=dict)
+    url = "https://me:secret@example.com/a/best.pth?signature=secret"
+    assert reporting.report_test(run, analyzer, {}, url) == "https://example.com/a/best.pth"

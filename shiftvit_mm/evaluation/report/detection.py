@@ -1,6 +1,6 @@
 """Where a detector is wrong."""
 
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from hotcoco import COCOeval
@@ -40,7 +40,7 @@ class DetectionAnalyzer(Analyzer):
         confusion = matches.confusion(len(names))
         largest = int(confusion.support.argmax())
         # IoU thresholds x recalls x classes, and -1 for a class without objects.
-        precisions = evaluation.eval["precision"][:, :, : len(names), 0, 0]
+        precisions = cast(dict, evaluation.eval)["precision"][:, :, : len(names), 0, 0]
         present = np.flatnonzero(confusion.support)
         columns = {"ap": scored.by_class["bbox"], "ap50": dict(enumerate(precisions[0].mean(0)))}
         if "segm" in scored.by_class:

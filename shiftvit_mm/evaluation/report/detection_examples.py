@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -66,7 +67,7 @@ class Gallery:
             drawing=_draw(view, objects, boxes) if rank < DRAWN_EXAMPLES else None,
         )
 
-    def _close_up(self, rank: int, box: np.ndarray) -> Example:
+    def _close_up(self, rank: int, box: Any) -> Example:
         sample, predicted = self._samples[box["image"]], self._names[box["label"]]
         truth = self._names[self._objects["label"][box["target"]]] if box["target"] >= 0 else None
         labelled = "Not labelled" if truth is None else f"Labelled {quoted(truth)}"

@@ -2,13 +2,16 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from ...data import PreparedData
+from ...data.choices import Choices, decide
 from ...data.images import decode_image
+from ...data.pixels import PixelFormat
 from ...data.text import clean_name
 from ...utils.console import say
 from ...utils.files import write_json, write_text
@@ -109,7 +112,14 @@ def _image_reader(data: PreparedData) -> ImageReader:
     samples = data.corpus.splits["val"] if data.corpus else ()
     as_stored = {sample.path for sample in samples if not sample.upright}
 
+    @cache
+    def pixels() -> PixelFormat:
+        # A results file comes without a model that says how to read deep images.
+        if data.corpus and data.corpus.has_images and data.choices == Choices():
+            return decide(data.corpus, data.classes, {})
+        return data.choices
+
     def read(path: str) -> np.ndarray:
-        return decode_image(path, upright=path not in as_stored, pixels=data.choices)
+        return decode_image(path, upright=path not in as_stored, pixels=pixels())
 
     return read

@@ -66,7 +66,8 @@ def _place_boxes(
     panel: Panel, names: list[str], origin: tuple[int, int], scale: float, size: tuple[float, float]
 ) -> list[dict[str, Any]]:
     """Scale the boxes, and tag the first errors, each where its tag hides no other."""
-    boxes, tags = [], []
+    boxes = []
+    tags: list[dict[str, float]] = []
     for box in panel.get("boxes", []):
         x, y, width, height = (np.subtract(box["box"], [*origin, 0, 0]) * scale).tolist()
         name = names[box["label"]]

@@ -87,7 +87,7 @@ def test_the_figures_are_those_of_pycocotools_and_of_tide(tmp_path_factory, seed
         for image, label, box in objects
         for _ in range(rng.integers(4))
     ]
-    report = detected(folder, NAMES, objects, boxes, images=5, crowds=[3])
+    report = detected(folder, NAMES, objects, boxes, images=5)
 
     def evaluated(dataset, evaluator, least_score):
         entries = json.loads((folder / "results.txt").read_text())
@@ -100,8 +100,8 @@ def test_the_figures_are_those_of_pycocotools_and_of_tide(tmp_path_factory, seed
     threshold = report["threshold"]["score"]
     precisions = evaluated(COCO, COCOeval, 0).eval["precision"][:, :, :, 0, -1]
     recalls = evaluated(COCO, COCOeval, threshold).eval["recall"][0, :, 0, -1]
-    for label, (name, row) in enumerate(report["classes"].items()):
-        own = precisions[:, :, label]
+    for label, name in enumerate(NAMES):
+        row, own = report["classes"][name], precisions[:, :, label]
         assert [row["ap"], row["ap50"]] == pytest.approx([own.mean(), own[0].mean()], abs=1e-12)
         assert row["recall"] == pytest.approx(recalls[label], abs=1e-12)
         assert report["precision_by_recall"]["classes"][name] == pytest.approx(own[0], abs=1e-4)

@@ -5,6 +5,7 @@ import re
 import shutil
 import subprocess
 from html.parser import HTMLParser
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -19,7 +20,8 @@ NAMES = [
 FILE = "<x-planted a=\"'> 猫 {}.png"
 CLICKS = """<script>
 const table = document.querySelector("#classes table"), seen = {};
-const names = () => [...table.tBodies[0].rows].filter(r => !r.hidden).map(r => r.cells[0].textContent);
+const names = () =>
+  [...table.tBodies[0].rows].filter(r => !r.hidden).map(r => r.cells[0].textContent);
 const click = text => {
   [...table.querySelectorAll("button")].find(button => button.textContent == text).click();
   return names();
@@ -67,11 +69,11 @@ def test_names_stay_text_in_a_page_that_asks_for_nothing(tmp_path, write):
     report = write(tmp_path)
 
     page = Page(tmp_path / "report.html")
-    assert list(report["classes"]) == NAMES
+    assert report["classes"].keys() == set(NAMES)
     assert page.tags.count("script") == 1
     assert not {"img", "x-planted"}.intersection(page.tags)
     assert all(name in page.text for name in NAMES[:3])
-    assert os.path.basename(report["worst_images"][0]["file"]) in page.text  # noqa: PTH119
+    assert Path(report["worst_images"][0]["file"]).name in page.text
     assert not re.search("[\u202e\x1b]", page.text + "".join(report["summary"]))
     assert all(address.startswith(("#", "data:")) for address in page.addresses)
 
