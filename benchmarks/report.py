@@ -41,7 +41,7 @@ def write_photos(folder, args):
 
 def unchecked(task, names, args):
     report = dict(task=task, classes=names, images={"val": args.images})
-    return PreparedData(names, "", report, [])
+    return PreparedData(names, "", report, [], fingerprint=None)
 
 
 def detection(names, photos, args):

@@ -27,7 +27,13 @@ def report_on(folder, task, metric, names, samples):
     evaluator = Evaluator([metric, analyzer])
     evaluator.dataset_meta = dict(classes=names)
     metrics = evaluator.offline_evaluate(samples)
-    data = PreparedData(names, "", dict(task=task, classes=names, images={"val": len(samples)}), [])
+    data = PreparedData(
+        names,
+        "",
+        dict(task=task, classes=names, images={"val": len(samples)}),
+        [],
+        fingerprint=None,
+    )
     return written(folder, analyzer, data, metrics)
 
 

@@ -8,6 +8,7 @@ import tifffile
 from data_builders import HEIGHT, TASK_NAMES, WIDTH, cats_and_dogs, write_coco
 
 import shiftvit_mm
+from shiftvit_mm.checkpoint.format import read_checkpoint
 from shiftvit_mm.cli import main
 from shiftvit_mm.engine import reporting
 from shiftvit_mm.engine.work_dir.train_state import TrainState
@@ -50,6 +51,12 @@ def test_the_report_follows_best_weights_from_before_a_resume(run, shapes, tmp_p
 
     assert read(folder, "history.json")["validation"][-1]["step"] == 2
     assert read(folder) == expected
+
+    next((data / "val").glob("*/*")).unlink()  # This has best.pth scored again.
+    run(data=data, iters=2, resume=True)
+
+    report, best = read(folder), read_checkpoint(folder / "best.pth").meta
+    assert (report["step"], report["images"], report["metrics"]) == (1, 4, best["metrics"])
 
 
 @pytest.mark.parametrize(
