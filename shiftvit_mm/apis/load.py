@@ -7,6 +7,7 @@ import torch
 from mmengine import Config
 
 from ..checkpoint.format import read_checkpoint
+from ..data.choices import asked_for
 from ..inference.memory import check_activations, check_class_count
 from ..inference.predictor import Predictor
 from ..inference.recipe import (
@@ -28,6 +29,7 @@ def load(
     *,
     config: str | Path | Config | None = None,
     amp: bool | None = None,
+    image_size: int | None = None,
 ) -> Predictor:
     """Return a predictor for a checkpoint.
 
@@ -37,6 +39,8 @@ def load(
         config: A trusted config, in place of the checkpoint's own, which must pass an allow-list.
         amp: Whether to compute in 16 bits. None does on a GPU, in float16, and computes a batch
             again in float32 if it overflows.
+        image_size: The long side that images are resized to, or a classifier's square. None
+            keeps the model's own.
 
     Example:
         model = shiftvit_mm.load("best.pth")
@@ -44,12 +48,13 @@ def load(
     """
     target = select_device(device)
     dtype = inference_dtype(target, amp)
+    asked = asked_for(dict(image_size=image_size))
     content = read_checkpoint(checkpoint)
     if config is None:
         stored = stored_config(content.meta)
         spec, recipe = task_of(stored).inference, stored_recipe(stored)
         with guarded_build(stored, content):
-            predictor = Predictor(spec, recipe, content, target, dtype, {})
+            predictor = Predictor(spec, recipe, content, target, dtype, {}, asked)
             check_activations(recipe.to_dict(), predictor.model, len(predictor.classes.names))
         return predictor
     cfg = load_config(config)
@@ -57,4 +62,6 @@ def load(
     if classes := content.classes:
         check_class_count(len(classes), content.tensors.values())
         set_class_count(cfg, len(classes))
-    return Predictor(spec, trusted_recipe(cfg), content, target, dtype, configured_classes(cfg))
+    asked = asked_for(dict(image_size=cfg.get("image_size"))) | asked
+    recipe = trusted_recipe(cfg)
+    return Predictor(spec, recipe, content, target, dtype, configured_classes(cfg), asked)

@@ -5,6 +5,7 @@ from contextlib import nullcontext
 from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
 import torch
 from mmengine import Config
@@ -39,6 +40,7 @@ def predict(
     config: str | Path | Config | None = None,
     device: str | torch.device | None = None,
     amp: bool | None = None,
+    image_size: int | None = None,
     overlays: bool = True,
     threshold: float = DRAWING_THRESHOLD,
     top_k: int = TOP_K,
@@ -54,6 +56,7 @@ def predict(
         config: A trusted config, as for `load`.
         device: As for `load`.
         amp: As for `load`.
+        image_size: As for `load`.
         overlays: Whether to draw the results on the images.
         threshold: The lowest score drawn. The results file has every object.
         top_k: The classes that a classifier lists for each image.
@@ -67,15 +70,11 @@ def predict(
         raise UserError("--threshold must lie between 0 and 1, and --top-k must be at least 1.")
     if threshold != DRAWING_THRESHOLD and not overlays:
         raise UserError("--threshold has no effect with --no-overlays: the results hold all.")
-    if isinstance(checkpoint, Predictor) and (config or device or amp is not None):
-        raise UserError(
-            "config, device and amp have no effect on a loaded model. Give `load` them."
-        )
-    predictor = (
-        checkpoint
-        if isinstance(checkpoint, Predictor)
-        else load(checkpoint, device, config=config, amp=amp)
-    )
+    options: dict[str, Any] = dict(config=config, device=device, amp=amp, image_size=image_size)
+    given = [name for name, value in options.items() if value is not None]
+    if isinstance(checkpoint, Predictor) and given:
+        raise UserError(f"{given[0]} would have no effect on a loaded model. Give it to `load`.")
+    predictor = checkpoint if isinstance(checkpoint, Predictor) else load(checkpoint, **options)
     spec, folder = predictor.spec, Path(out).expanduser()
     results, drawings = folder / spec.output, folder / "overlays"
     named = [inputs] if isinstance(inputs, str | PathLike) else inputs

@@ -31,6 +31,7 @@ def test(
     work_dir: str | Path | None = None,
     overwrite: bool = False,
     tta: bool = False,
+    image_size: int | None = None,
     device: str | None = None,
     amp: bool | None = None,
     launcher: str = "none",
@@ -46,6 +47,8 @@ def test(
         work_dir: The folder for the results. None makes a new one in `work_dirs/`.
         overwrite: Whether to replace our earlier results in `work_dir`.
         tta: Whether to test at several scales and with flips, by the config's `tta_pipeline`.
+        image_size: The long side that images are resized to, or a classifier's square. None
+            keeps the model's own.
         device: Such as "cpu" or "cuda:1". None takes the GPU if there is one.
         amp: Whether to compute in 16 bits. None does on a GPU.
         launcher: What started the processes: "none", "pytorch", "slurm" or "mpi".
@@ -58,8 +61,11 @@ def test(
     task = task_of(cfg)
     if checkpoint and predictions:
         raise UserError("Give a checkpoint or --predictions, not both.")
-    if predictions and (tta or device or amp is not None):
-        raise UserError("--tta, --amp and --device have no effect on --predictions: no model runs.")
+    if predictions and (tta or device or (amp, image_size) != (None, None)):
+        raise UserError(
+            "No model runs for --predictions, so --tta, --image-size, --amp and --device have "
+            "no effect on it."
+        )
     source = None if predictions else trained_weights(cfg, checkpoint, cfg_options)
     if not (source or predictions):
         raise UserError("There is nothing to score. Give a checkpoint, or --predictions FILE.")
@@ -68,6 +74,7 @@ def test(
         work_dir=work_dir,
         overwrite=overwrite,
         tta=tta,
+        image_size=image_size,
         device=device,
         amp=amp,
         launcher=launcher,

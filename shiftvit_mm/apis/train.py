@@ -53,6 +53,7 @@ def train(
     resume: bool | str | Path = False,
     bands: Sequence[int] | None = None,
     flip: bool | None = None,
+    image_size: int | None = None,
     device: str | None = None,
     amp: bool | None = None,
     auto_scale_lr: bool = False,
@@ -75,6 +76,8 @@ def train(
         resume: True continues from the work dir's latest valid checkpoint, and a path from that.
         bands: The three bands of a multi-band image to use, from 1.
         flip: Whether to mirror training images. None follows the config and the class names.
+        image_size: The long side that images are resized to, or a classifier's square. None
+            keeps the config's.
         device: Such as "cpu" or "cuda:1". None takes the GPU if there is one.
         amp: Whether to use mixed precision. None does on a GPU.
         auto_scale_lr: Scale the learning rate to the batch at hand, and do not accumulate.
@@ -99,6 +102,7 @@ def train(
         resume=resume,
         bands=bands,
         flip=flip,
+        image_size=image_size,
         device=device,
         amp=amp,
         auto_scale_lr=auto_scale_lr,

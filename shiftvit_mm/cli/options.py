@@ -58,6 +58,15 @@ def add_bands(parser: ArgumentParser) -> None:
     )
 
 
+def add_image_size(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--image-size",
+        type=int,
+        metavar="N",
+        help="the long side that images are resized to, or a classifier's square",
+    )
+
+
 def add_task(parser: ArgumentParser, help: str, default: str | None = None) -> None:
     parser.add_argument("--task", default=default, metavar="{det,seg,cls}", help=help)
 

@@ -12,6 +12,7 @@ from ..utils.config import entries_in
 from .corpus import Corpus
 from .cropping import without_crop
 from .detection_limit import COCO_LIMIT, HIGHEST_LIMIT, raise_limits
+from .image_size import LARGEST_SIZE, SMALLEST_SIZE, set_image_size
 from .intensity import measure_range
 from .mirroring import add_flips, mirrored_classes, remove_flips
 from .pixels import FULL_SCALE_SPAN, PIXEL_TYPES, PixelFormat
@@ -28,11 +29,13 @@ class Choices(PixelFormat):
         flip: Whether images are mirrored. None leaves it to the config.
         whole_image: Whether a classifier resizes where its config would crop.
         max_detections: How many objects a detector may report in one image.
+        image_size: The long side that images are resized to. None leaves it to the config.
     """
 
     flip: bool | None = None
     whole_image: bool = False
     max_detections: int = COCO_LIMIT
+    image_size: int | None = None
 
     def to_dict(self) -> dict[str, Any]:
         """Return what differs from the default, as plain data."""
@@ -74,6 +77,8 @@ class Choices(PixelFormat):
         if self.whole_image:
             for holder, key in _pipelines(cfg):
                 holder[key] = without_crop(holder[key], keep_shifts=keep_shifts)
+        if self.image_size:
+            set_image_size(cfg, self.image_size)
 
     def describe(self, corpus: Corpus, classes: Sequence[str]) -> list[str]:
         """Return a line for each choice."""
@@ -99,6 +104,8 @@ class Choices(PixelFormat):
             lines.append(f"Images are {'randomly' if self.flip else 'never'} mirrored, as asked.")
         if self.whole_image:
             lines.append("The classifier sees the whole image, resized without a crop.")
+        if self.image_size:
+            lines.append(f"Images are resized to a long side of {self.image_size:,} pixels.")
         if self.max_detections > COCO_LIMIT:
             lines.append(
                 f"Some images are crowded, so the limit on detections is {self.max_detections:,} "
@@ -115,7 +122,7 @@ def _pipelines(cfg: Config) -> list[tuple[Any, str]]:
 
 def asked_for(settings: Any) -> dict[str, Any]:
     """Return the choices that a user states, at the top of a config or as flags."""
-    keys = ("bands", "flip", "whole_image")
+    keys = ("bands", "flip", "whole_image", "image_size")
     asked = {key: settings[key] for key in keys if settings.get(key) is not None}
     checked = Choices.from_dict(asked, "The command or the config")
     return {key: getattr(checked, key) for key in asked}
@@ -202,4 +209,8 @@ _VALID: dict[str, tuple[Callable[[Any], bool], str]] = dict(
     flip=_SWITCH,
     whole_image=_SWITCH,
     max_detections=(_counts_to(HIGHEST_LIMIT), f"a whole number up to {HIGHEST_LIMIT}"),
+    image_size=(
+        lambda value: _counts_to(LARGEST_SIZE)(value) and value >= SMALLEST_SIZE,
+        f"a whole number from {SMALLEST_SIZE} to {LARGEST_SIZE}",
+    ),
 )

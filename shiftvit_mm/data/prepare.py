@@ -56,7 +56,7 @@ class PreparedData:
     fingerprint: Fingerprint = field(compare=False, kw_only=True)
 
     def is_as_resumed(self, cfg: Config, checkpoint: Checkpoint) -> bool:
-        """Whether `prepare_data` would give the same split and choices for this run's checkpoint."""
+        """Whether `prepare_data` gives the same split and choices for this run's checkpoint."""
         if not self.corpus:
             return True
         earlier = Fingerprint.from_meta(checkpoint.meta)
@@ -182,7 +182,7 @@ def prepare_data(
 
 
 def _kept_choices(cfg: Config, meta: dict[str, Any]) -> Choices:
-    """A trained model's choices. The user may still change its mirroring and its crop."""
+    """A trained model's choices. The user may still change its mirroring, crop and size."""
     choices, asked = Choices.from_meta(meta), asked_for(cfg)
     if asked.get("bands", choices.bands) != choices.bands:
         own = f"--bands {' '.join(map(str, choices.bands))}" if choices.bands else "no --bands"

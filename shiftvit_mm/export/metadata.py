@@ -17,6 +17,7 @@ def onnx_metadata(predictor: Predictor, graph: Graph) -> dict[str, Any]:
             "bands": choices.bands,
             "pixel_types": choices.pixel_types,
             "intensity_range": choices.intensity_range,
+            "image_size": choices.image_size,
             "steps": [step.to_dict() for step in predictor.steps[:-1]],  # The last only packs.
             "channel_order": "RGB" if cfg.get("bgr_to_rgb") or cfg.get("to_rgb") else "BGR",
             "mean": cfg.get("mean") or [0, 0, 0],

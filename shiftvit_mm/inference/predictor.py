@@ -1,6 +1,7 @@
 """A trained model that takes images and returns typed results."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from importlib import import_module
 from os import PathLike
 from typing import Any, NamedTuple
@@ -47,9 +48,10 @@ class Predictor:
         device: torch.device,
         dtype: torch.dtype | None,
         configured_classes: Mapping[str, Any],
+        asked: Mapping[str, Any],
     ) -> None:
         self.spec, self.recipe = spec, recipe
-        self.choices = Choices.from_meta(checkpoint.meta)
+        self.choices = replace(Choices.from_meta(checkpoint.meta), **asked)
         with config_errors("test pipeline"):
             self.choices.apply(recipe)
         self.task, self.batch_size = spec.task, spec.batch_size

@@ -100,6 +100,7 @@ TRAIN_EFFECTS = {
     "--resume {run}/last.pth --work-dir new": lambda run: run.start.resumes,
     "--bands 3 2 1": lambda run: run.data.choices.bands,
     "--no-flip": lambda run: run.cfg.train_dataloader.dataset.pipeline,
+    "--image-size 48": lambda run: run.cfg.train_dataloader.dataset.pipeline,
     "--amp": lambda run: run.dtype,
     "--auto-scale-lr": lambda run: run.plan.batch_size,
     "--seed 5": lambda run: run.cfg.randomness.seed,
@@ -141,6 +142,7 @@ def test_every_flag_of_train_changes_the_resolved_run(shapes, trained, monkeypat
     [
         "test quick/mask_rcnn --predictions a.json --tta",
         "test quick/mask_rcnn --predictions a.json --no-amp",
+        "test quick/mask_rcnn --predictions a.json --image-size 64",
         "predict {detector} a.jpg --out o --top-k 2",
         "predict {detector} a.jpg --out o --no-overlays --threshold 0.5",
     ],

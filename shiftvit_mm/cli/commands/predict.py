@@ -19,6 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("inputs", nargs="+", metavar="input", help="an image, a video or a folder of them")
     add("--out", required=True, metavar="DIR", help="the folder to write in")
     add("--config", help="the model's config, where the checkpoint has none that is allowed")
+    options.add_image_size(parser)
     options.add_device(parser)
     options.add_amp(parser)
     add("--no-overlays", dest="overlays", action="store_false", help="write only the results")
@@ -36,6 +37,7 @@ def run(args: argparse.Namespace) -> int:
         args.inputs,
         args.out,
         config=args.config,
+        image_size=args.image_size,
         device=args.device,
         amp=args.amp,
         overlays=args.overlays,

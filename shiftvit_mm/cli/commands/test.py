@@ -23,6 +23,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     options.add_work_dir(parser)
     options.add_overwrite(parser)
     parser.add_argument("--tta", action="store_true", help="test at several scales, with flips")
+    options.add_image_size(parser)
     options.add_device(parser)
     options.add_amp(parser)
     options.add_cfg_options(parser)
@@ -40,6 +41,7 @@ def run(args: Namespace) -> None:
         work_dir=args.work_dir,
         overwrite=args.overwrite,
         tta=args.tta,
+        image_size=args.image_size,
         device=args.device,
         amp=args.amp,
         launcher=args.launcher,

@@ -42,6 +42,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         action=BooleanOptionalAction,
         help="mirror training images (default: as the config does, unless classes differ by side)",
     )
+    options.add_image_size(parser)
     options.add_device(parser)
     options.add_amp(parser)
     parser.add_argument(
@@ -71,6 +72,7 @@ def run(args: Namespace) -> None:
         resume=args.resume,
         bands=args.bands,
         flip=args.flip,
+        image_size=args.image_size,
         device=args.device,
         amp=args.amp,
         auto_scale_lr=args.auto_scale_lr,

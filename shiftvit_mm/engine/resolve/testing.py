@@ -13,6 +13,7 @@ from mmengine.dist import is_main_process
 from ...checkpoint.format import Checkpoint, read_checkpoint
 from ...checkpoint.writing import to_builtins
 from ...data import prepare_data
+from ...data.choices import asked_for
 from ...data.spec import DataSpec
 from ...errors import UserError, listed
 from ...models.build import library_scope
@@ -40,6 +41,7 @@ class TestFlags:
     work_dir: str | Path | None = None
     overwrite: bool = False
     tta: bool = False
+    image_size: int | None = None
     device: str | None = None
     amp: bool | None = None
     launcher: str = "none"
@@ -62,6 +64,7 @@ def resolve_test(
         raise UserError("--tta needs tta_model and tta_pipeline, which this config lacks.")
     check_settings(cfg, flags.settings)
     _apply_validation_overrides(cfg, flags.settings.options)
+    cfg.update(asked_for(dict(image_size=flags.image_size)))
     with (
         process_group(cfg, flags.launcher, flags.device) as device,
         library_scope(cfg),

@@ -51,6 +51,7 @@ class TrainFlags:
     resume: bool | str | Path = False
     bands: Sequence[int] | None = None
     flip: bool | None = None
+    image_size: int | None = None
     device: str | None = None
     amp: bool | None = None
     auto_scale_lr: bool = False
@@ -181,6 +182,7 @@ def _apply_flags(cfg: Config, flags: TrainFlags) -> None:
     keys = dict(
         mixed_precision=flags.amp,
         flip=flags.flip,
+        image_size=flags.image_size,
         bands=flags.bands and list(flags.bands),
         patience=flags.patience,
     )
