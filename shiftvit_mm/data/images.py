@@ -1,7 +1,8 @@
 """The one image reader, for the check, training, prediction and images in memory.
 
 Pillow reads a file's header and orientation. OpenCV decodes 8-bit JPEG and PNG, as in the papers'
-recipes, and tifffile and imagecodecs what Pillow would cut down to 8 bits or three bands.
+recipes, and tifffile and imagecodecs what Pillow would cut down to 8 bits or three bands. Those two
+are imported on first use, so that a stack without them reads the usual files.
 """
 
 import os
@@ -9,16 +10,14 @@ import re
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib import import_module
 from typing import Any, NamedTuple
 
 import cv2
-import imagecodecs
 import numpy as np
 from PIL import ExifTags, Image, ImageFile, PngImagePlugin
-from tifffile import TiffFile
 
 from ..errors import UserError
-from . import tiff
 from .pixels import PixelFormat, Raster, looks_like_alpha
 
 MAX_PIXELS = 250_000_000
@@ -30,7 +29,8 @@ EIGHT_BIT = PixelFormat()
 _JPEG_START, _JPEG_END = b"\xff\xd8\xff", b"\xff\xd9"
 # The frame header of a JPEG of 9 to 16 bits, which Pillow does not know, with its height and width.
 _DEEP_JPEG = re.compile(rb"\xff[\xc1-\xc3]\x00.[\x09-\x10](..)(..)", re.DOTALL)
-_SIGNATURES = (_JPEG_START, b"\x89PNG", b"GIF8", b"RIFF", b"BM", *tiff.SIGNATURES)
+_TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+_SIGNATURES = (_JPEG_START, b"\x89PNG", b"GIF8", b"RIFF", b"BM", *_TIFF_STARTS)
 # A file that ends as its format must is whole, which spares decoding it.
 _ENDINGS = {"JPEG": _JPEG_END, "MPO": _JPEG_END, "PNG": b"IEND\xaeB`\x82"}
 _DAMAGED = "is cut short or damaged. Replace or remove it."
@@ -142,21 +142,26 @@ def read_raster(path: StrPath) -> tuple[Header, Raster]:
     with _reading(path), open(path, "rb") as file:  # noqa: PTH123
         start = file.read(16)
         file.seek(0)
-        if start.startswith(tiff.SIGNATURES):
+        if start.startswith(_TIFF_STARTS):
             return _read_tiff(path, file)
         if not (image := _identify(file)):
             return _read_unidentified(path, start, file)
         header = _header(path, image)
         if image.format == "PNG" and header.pixel_type != "uint8":
             file.seek(0)
-            raster = Raster(np.atleast_3d(imagecodecs.png_decode(file.read())), header.has_alpha)
+            raster = Raster(
+                np.atleast_3d(import_module("imagecodecs").png_decode(file.read())),
+                header.has_alpha,
+            )
         elif image.format in _ENDINGS and header.band_count == 3:
             raster = Raster(cv2.cvtColor(decode_plain(path), cv2.COLOR_BGR2RGB))
         elif image.format == "PPM":
             raster = Raster(np.atleast_3d(_opencv(path, cv2.IMREAD_UNCHANGED))[..., ::-1])
         elif image.format == "JPEG2000":
             file.seek(0)
-            raster = _untagged(np.atleast_3d(imagecodecs.jpeg2k_decode(file.read())))
+            raster = _untagged(
+                np.atleast_3d(import_module("imagecodecs").jpeg2k_decode(file.read()))
+            )
         else:
             raster = _from_pillow(image)
         return _describe(header, raster), raster
@@ -174,7 +179,7 @@ def open_image(path: StrPath) -> Iterator[ImageFile.ImageFile]:
 def _reading(path: StrPath) -> Iterator[None]:
     try:
         yield
-    except (UserError, MemoryError):
+    except (UserError, MemoryError, ImportError):
         raise
     except Image.DecompressionBombError as error:
         raise _too_large(path) from error
@@ -278,8 +283,10 @@ def _untagged(values: np.ndarray) -> Raster:
 
 
 def _read_tiff(path: StrPath, file: Any) -> tuple[Header, Raster]:
+    from .tiff import Tiff, TiffFile
+
     with TiffFile(file) as opened:
-        stored = tiff.Tiff(opened)
+        stored = Tiff(opened)
         _check_size(path, stored.width * stored.height, stored.value_count)
         orientation = _valid_orientation(stored.orientation)
         if stored.holds_intensities:
@@ -311,7 +318,7 @@ def _read_unidentified(path: StrPath, start: bytes, file: Any) -> tuple[Header, 
         content = file.read()
         if content.endswith(_JPEG_END) and (frame := _DEEP_JPEG.search(content)):
             _check_size(path, int.from_bytes(frame[1]) * int.from_bytes(frame[2]))
-            raster = Raster(np.atleast_3d(imagecodecs.jpeg8_decode(content)))
+            raster = Raster(np.atleast_3d(import_module("imagecodecs").jpeg8_decode(content)))
             height, width = raster.values.shape[:2]
             return _describe(Header(width, height, 1, is_plain=False), raster), raster
     if len(start) < 16 or start.startswith(_SIGNATURES) or b"ftypavif" in start:

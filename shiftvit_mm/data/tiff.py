@@ -8,7 +8,6 @@ from tifffile import EXTRASAMPLE, PHOTOMETRIC, TIFF, TiffFile
 
 from .pixels import Raster, looks_like_alpha
 
-SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _INTENSITIES = (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.MINISWHITE, PHOTOMETRIC.RGB)
 
 

@@ -149,10 +149,10 @@ def test_the_model_keeps_its_bands_and_range_wherever_it_goes(tmp_path):
     from_config = Run(load_config(work_dir / "config.py"), None)
     tested = Run(load_config("quick/classifier"), data, training=False, **meta["dataset_meta"])
     for run in from_config, tested:
-        assert run.samples("test")[0]["inputs"].min() == 50
+        assert [sample["inputs"].min() for sample in run.samples("test")] == [0, 0, 50, 50] * 2
     model = shiftvit_mm.load(export(work_dir / "last.pth", tmp_path / "a.safetensors").path)
     np.testing.assert_array_equal(model(values).image, levels[..., [4, 2, 0]])
-    assert model(data / "val/a/0.tif").image.min() == 50
+    assert model(data / "val/a/more0.tif").image.min() == 50
     stated = onnx_metadata(model, BackboneGraph(model.model))["preprocessing"]
     assert (stated["bands"], stated["intensity_range"]) == ((5, 3, 1), (1000, 1255))
     for other, message in [(levels, "8-bit pixels"), (values[..., :3], "bands 5 3 1 of 5")]:

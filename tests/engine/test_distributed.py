@@ -32,6 +32,16 @@ torch.distributed.init_process_group("gloo")
 for job in json.loads(sys.argv[1]):
     shiftvit_mm.train(**job, launcher="pytorch")
 
+# The first process checks a dataset's files, and the second reads what it found.
+from shiftvit_mm.data import images, parallel
+parallel._FEWEST_CACHED, opened, identify = 1, [], images._identify
+images._identify = lambda file: opened.append(file.name) or identify(file)
+try:
+    shiftvit_mm.train(**job | dict(work_dir=job["work_dir"] + "_unused", iters=0), launcher="pytorch")
+except shiftvit_mm.errors.UserError:  # For its length, once the data is checked.
+    pass
+assert bool(opened) == (torch.distributed.get_rank() == 0), opened
+
 torch.manual_seed(0)
 images, upstream = torch.randn(2, 5, 3, 2, 2).double() + 3
 share = [slice(0, 2), slice(2, 5)][torch.distributed.get_rank()]
@@ -98,7 +108,8 @@ def jobs(shapes, quick_config, tmp_path_factory):
         root / "script.py",
         json.dumps([*jobs.values()]),
     ]
-    result = subprocess.run(command, env=environment(), capture_output=True, text=True)
+    env = environment(TORCH_HOME=str(root / "cache"))
+    result = subprocess.run(command, env=env, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
     return jobs
 

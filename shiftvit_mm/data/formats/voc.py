@@ -6,8 +6,6 @@ from pathlib import Path
 from typing import Any
 from xml.etree.ElementTree import Element, ParseError
 
-from defusedxml import DefusedXmlException, ElementTree
-
 from ...errors import UserError
 from ..findings import Findings
 from ..listing import file_names
@@ -32,6 +30,8 @@ def _listed_splits(root: Path, stems: Tails) -> Splits:
 
 
 def _parse(path: str, findings: Findings) -> Labels:
+    from defusedxml import DefusedXmlException, ElementTree  # No other format needs it.
+
     content = read_bytes(path, _MAX_FILE_BYTES)
     try:
         top = ElementTree.fromstring(content)
