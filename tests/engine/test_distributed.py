@@ -37,7 +37,7 @@ from shiftvit_mm.data import images, parallel
 parallel._FEWEST_CACHED, opened, identify = 1, [], images._identify
 images._identify = lambda file: opened.append(file.name) or identify(file)
 try:
-    shiftvit_mm.train(**job | dict(work_dir=job["work_dir"] + "_unused", iters=0), launcher="pytorch")
+    shiftvit_mm.train(**job | dict(work_dir=job["work_dir"] + "2", iters=0), launcher="pytorch")
 except shiftvit_mm.errors.UserError:  # For its length, once the data is checked.
     pass
 assert bool(opened) == (torch.distributed.get_rank() == 0), opened

@@ -17,8 +17,8 @@ _RECIPE_PARTS = (
     "randomness",
     "mixed_precision",
 )
-# These change where or how fast a run goes, not what it computes.
-_INCIDENTAL_KEYS = {"init_cfg", "num_workers", "persistent_workers", "with_cp"}
+# These change where or how fast a run goes, not what it computes. The fingerprint covers `source`.
+_INCIDENTAL_KEYS = {"source", "init_cfg", "num_workers", "persistent_workers", "with_cp"}
 
 
 def require_same_batch(old: Mapping[str, Any], new: Mapping[str, Any]) -> None:
