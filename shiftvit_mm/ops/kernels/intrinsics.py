@@ -15,7 +15,7 @@ else:
 
     @triton.jit
     def fast_tanh(x: tl.tensor) -> tl.tensor:
-        """One instruction. Its relative error is promised under 2^-11, and measures 1.1e-5."""
+        """One instruction. PTX promises a relative error under 2^-11."""
         return tl.inline_asm_elementwise(
             "tanh.approx.f32 $0, $1;", "=f,f", [x], dtype=tl.float32, is_pure=True, pack=1
         )
