@@ -35,7 +35,14 @@ setup(
     install_requires=REQUIREMENTS,
     extras_require={
         "export": ["onnx", "onnxruntime", "onnxscript"],
-        "dev": ["hypothesis", "mypy", "pytest", "pytest-xdist", "ruff", "timm", "types-PyYAML"],
+        "tensorboard": ["tensorboard"],
+        "wandb": ["wandb"],
+        "mlflow": ["mlflow"],
+        "dev": [
+            *("hypothesis", "mypy", "pytest", "pytest-xdist", "ruff", "timm", "types-PyYAML"),
+            # The trackers. Of MLflow, only the client and its SQLite store.
+            *("tensorboard", "wandb", "mlflow-skinny", "sqlalchemy", "alembic"),
+        ],
     },
     entry_points={"console_scripts": ["shiftvit-mm = shiftvit_mm.cli:main"]},
 )

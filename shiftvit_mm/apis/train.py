@@ -60,6 +60,7 @@ def train(
     launcher: str = "none",
     seed: int | None = None,
     patience: int | None = None,
+    tracker: str | None = None,
     cfg_options: Mapping[str, Any] | None = None,
 ) -> RunResult:
     """Train and validate, and return the final scores.
@@ -84,6 +85,7 @@ def train(
         launcher: What started the processes: "none", "pytorch", "slurm" or "mpi".
         seed: Seeds the weights, the order of the data and its augmentation. The default is 0.
         patience: Stop after this many validations in a row without a gain.
+        tracker: "tensorboard", "wandb" or "mlflow", which then gets the losses and scores too.
         cfg_options: Overrides by dotted key, such as `{"model.backbone.with_cp": True}`.
 
     Example:
@@ -109,6 +111,7 @@ def train(
         launcher=launcher,
         seed=seed,
         patience=patience,
+        tracker=tracker,
         settings=user_settings(config, cfg, cfg_options),
     )
     with explain_failures(), resolve_training(cfg, flags, task.data, task.training) as run:

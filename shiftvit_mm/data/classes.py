@@ -55,10 +55,10 @@ def _matches_by_number(corpus: Corpus, wanted: list[str]) -> bool:
     return is_numbered and not all(map(str.isdigit, wanted))
 
 
-def palette_for(corpus: Corpus, classes: Sequence[str]) -> list[list[int]]:
-    """Keep the data's own colours, where it has any."""
+def palette_for(corpus: Corpus, classes: Sequence[str]) -> list[tuple[int, ...]]:
+    """Keep the data's own colours, where it has any. mmdet draws only with tuples."""
     own = dict(zip(corpus.classes, corpus.palette or [], strict=False))
-    return [own.get(name) or spaced_colour(label) for label, name in enumerate(classes)]
+    return [tuple(own.get(name) or spaced_colour(label)) for label, name in enumerate(classes)]
 
 
 def spaced_colour(label: int) -> list[int]:

@@ -63,6 +63,7 @@ def run_training(run: Run) -> dict[str, float]:
             write_json(run.work_dir / RUN_MARK, run.mark)
             write_json(run.work_dir / "data.json", run.data.report)
             write_text(run.work_dir / "config.py", run.cfg.pretty_text)
+            runner.open_logs(state.history, plan.steps_per_epoch)
         scores = loop.run(state)
         runner.call_hook("after_run")
     return scores

@@ -61,6 +61,7 @@ OVERRIDES = {
     "Backbone._load_from_state_dict",
     "ConvFCBBoxHead._add_conv_fc_branch",
     "LoadObjects._load_masks",
+    "MLflowBackend._init_env",
     "RPNHead._init_layers",
     "RPNHead._predict_by_feat_single",
     "UPerHead._forward_feature",

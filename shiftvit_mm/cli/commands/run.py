@@ -9,10 +9,20 @@ Example:
 import runpy
 import sys
 from argparse import REMAINDER, ArgumentParser, Namespace
+from importlib.machinery import SourceFileLoader
 from importlib.util import find_spec
 from pathlib import Path
+from types import ModuleType
 
 from ...errors import UserError
+
+# Modules that the libraries' tools import without requiring them, and their packages.
+_PACKAGES = {
+    "seaborn": "seaborn",
+    "pandas": "pandas",
+    "sklearn": "scikit-learn",
+    "pytorch_grad_cam": "grad-cam",
+}
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -29,4 +39,23 @@ def run(args: Namespace) -> None:
         raise UserError(f"There is no script {path}. Give a file, or a name like mmdet::test.py.")
     sys.argv = [str(path), *args.arguments]
     sys.path.insert(0, str(path.resolve().parent))
-    runpy.run_path(str(path), run_name="__main__")
+    try:
+        _run_script(args.script, path)
+    except ModuleNotFoundError as error:
+        if not separator or not error.name or "." in error.name:
+            raise
+        package = _PACKAGES.get(error.name)
+        cure = f"Run: pip install {package}" if package else "Install the package that has it."
+        raise UserError(f"{args.script} needs {error.name}, which is missing. {cure}") from None
+
+
+def _run_script(name: str, path: Path) -> None:
+    from ...compat.library_tools import REPAIRS
+
+    if name not in REPAIRS:
+        runpy.run_path(str(path), run_name="__main__")
+        return
+    script = ModuleType(path.stem)
+    SourceFileLoader(path.stem, str(path)).exec_module(script)
+    REPAIRS[name](script)
+    script.main()

@@ -54,6 +54,11 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--patience", type=int, metavar="N", help="stop after N validations without a gain"
     )
+    parser.add_argument(
+        "--tracker",
+        choices=("tensorboard", "wandb", "mlflow"),
+        help="log the losses and scores there too",
+    )
     options.add_cfg_options(parser)
     options.add_launcher(parser)
 
@@ -79,6 +84,7 @@ def run(args: Namespace) -> None:
         launcher=args.launcher,
         seed=args.seed,
         patience=args.patience,
+        tracker=args.tracker,
         cfg_options=args.cfg_options,
     )
     options.print_result(result)

@@ -14,11 +14,18 @@ from mmengine.dist import barrier, get_rank
 from mmengine.logging import MMLogger
 from mmengine.model import revert_sync_batchnorm
 from mmengine.runner import BaseLoop, Runner
+from mmengine.visualization import Visualizer
 from torch import nn
 
 from ...compat.cpu_distributed import wrap_for_gloo
 from ...evaluation.main_metrics import format_scores
+from ...utils.config import type_of
 from ...utils.console import keep_off_console
+from ..logs.choice import chosen_backends
+from ..logs.rows import Row, rows_of
+from ..logs.scalars import ScalarsFile
+from ..logs.tracker import Tracker, forget_records
+from ..work_dir.history import History
 
 # Our loops do these hooks' work, per optimizer step.
 _REPLACED_HOOKS = ("runtime_info", "timer", "sampler_seed", "logger", "checkpoint")
@@ -46,9 +53,9 @@ class QuietRunner(Runner):
         self.device, self._log_file = device, log_file
         visualizer = dict(cfg.get("visualizer") or {"type": "Visualizer"})
         visualizer.pop("name", None)
-        # history.json stands in for the local backend; TensorBoard and the like still work.
-        backends = visualizer.get("vis_backends") or []
-        visualizer["vis_backends"] = [b for b in backends if b["type"] != "LocalVisBackend"] or None
+        self._backends, self._resumes = chosen_backends(cfg), resume
+        self._trackers: list[Tracker] = []
+        self._logs: list[ScalarsFile | Tracker] = []
         super().__init__(
             model,
             str(log_file.parent),
@@ -66,7 +73,7 @@ class QuietRunner(Runner):
             cfg=Config(cfg.to_dict(), cfg.text, cfg.filename, format_python_code=False),
         )
         barrier()  # Every process has made this folder by now.
-        with suppress(OSError):  # It stays if a backend wrote there.
+        with suppress(OSError):  # Another process may have removed it.
             Path(self.log_dir).rmdir()
 
     def build_logger(
@@ -76,6 +83,17 @@ class QuietRunner(Runner):
         logger = super().build_logger(log_level, str(self._log_file.with_name(name)), **kwargs)
         keep_off_console(logger)
         return logger
+
+    def build_visualizer(self, visualizer: dict[str, Any]) -> Visualizer:
+        """Put a `Tracker` in each backend's place, under the name by which hooks ask for it."""
+        if not self._resumes:
+            forget_records(Path(self.work_dir))
+        entries = []
+        for settings in self._backends:
+            name = settings.pop("name", None) or type_of(settings)
+            self._trackers.append(Tracker(name, settings, Path(self.work_dir)))
+            entries.append(dict(type=_given, name=name, tracker=self._trackers[-1]))
+        return super().build_visualizer(visualizer | dict(vis_backends=entries or None))
 
     def wrap_model(self, model_wrapper_cfg: dict[str, Any] | None, model: nn.Module) -> nn.Module:
         """Use the run's device, where mmengine would use the machine's best."""
@@ -88,27 +106,48 @@ class QuietRunner(Runner):
     def attach(self, train_loop: BaseLoop | None, val_loop: BaseLoop) -> None:
         self._train_loop, self._val_loop = train_loop, val_loop
 
+    def open_logs(self, history: History, steps_per_epoch: int) -> None:
+        """Start `scalars.json` and the trackers, and give them what they lack of `history`."""
+        earlier = rows_of(history)
+        scalars = ScalarsFile(Path(self.work_dir, "scalars.json"), steps_per_epoch, earlier)
+        self._logs = [scalars, *self._trackers]
+        for tracker in self._trackers:
+            tracker.start()
+            for row in earlier:
+                tracker.add(row)
+
     def log_training(self, values: dict[str, float]) -> None:
         """Record the means of the steps since the last call."""
         self.logger.info(f"step {self.iter}/{self.max_iters}: {format_scores(values)}")
-        self.visualizer.add_scalars(values, step=self.iter)
+        for log in self._logs:
+            log.add(Row(self.iter, False, values))
 
     def log_validation(self, scores: dict[str, float]) -> None:
-        self.visualizer.add_scalars(scores, step=self.iter)
+        for log in self._logs:
+            log.add(Row(self.iter, True, scores))
 
     def dump_config(self) -> None:
         """Leave it to `train`: a test must not replace a run's config."""
 
     @contextmanager
     def opened(self) -> Iterator["QuietRunner"]:
+        failed = True
         try:
             yield self
+            failed = False
         finally:
+            for tracker in self._trackers:
+                tracker.finish(failed=failed)
             self.visualizer.close()
             for handler in list(self.logger.handlers):
                 if isinstance(handler, logging.FileHandler):
                     self.logger.removeHandler(handler)
                     handler.close()
+
+
+def _given(tracker: Tracker, save_dir: str) -> Tracker:
+    """The visualizer lets us name only a backend that it builds."""
+    return tracker
 
 
 def free_finished_runs() -> None:

@@ -26,6 +26,7 @@ from ...utils.console import say
 from ...utils.outputs import is_run
 from ...utils.user_settings import UserSettings
 from ..distributed import main_process_first, process_group
+from ..logs.choice import check_trackers
 from ..spec import TrainingSpec
 from ..work_dir.checkpoints import CheckpointStore
 from ..work_dir.folders import lock_work_dir
@@ -58,6 +59,7 @@ class TrainFlags:
     launcher: str = "none"
     seed: int | None = None
     patience: int | None = None
+    tracker: str | None = None
     settings: UserSettings = field(default_factory=UserSettings)
 
 
@@ -76,6 +78,7 @@ def resolve_training(
     check_settings(cfg, flags.settings)
     _apply_flags(cfg, flags)
     _drop_other_runs_folders(cfg)
+    check_trackers(cfg)
     resume = _resume_request(cfg, flags.resume)
     with process_group(cfg, flags.launcher, flags.device) as device, library_scope(cfg):
         unfitted = deepcopy(cfg)
@@ -185,6 +188,7 @@ def _apply_flags(cfg: Config, flags: TrainFlags) -> None:
         image_size=flags.image_size,
         bands=flags.bands and list(flags.bands),
         patience=flags.patience,
+        tracker=flags.tracker,
     )
     cfg.update({key: value for key, value in keys.items() if value is not None})
     if (patience := cfg.get("patience")) is not None and (

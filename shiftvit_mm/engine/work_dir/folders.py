@@ -36,6 +36,8 @@ _RECORDS = (
     "config.py",
     "data.json",
     "history.json",
+    "scalars.json",
+    "vis_data",
     "curves.png",
     "samples",
     "report.html",

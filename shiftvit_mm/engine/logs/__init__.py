@@ -1,0 +1,1 @@
+"""A run's losses and scores, for trackers and for the libraries' tools."""
