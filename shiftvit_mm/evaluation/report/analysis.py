@@ -18,7 +18,7 @@ class Score(TypedDict):
 
 
 class Box(TypedDict):
-    """`box` is x, y, width and height. `caption` is empty for a box that is right."""
+    """`box` is x, y, width and height. A box with a `caption` stands out as an error."""
 
     box: list[float]
     label: int

@@ -74,7 +74,9 @@ class Gallery:
         sides, (corner, size) = np.array([sample.width, sample.height]), box["box"].reshape(2, 2)
         extent = np.minimum(sides, max(_SMALLEST_VIEW, _CONTEXT * size.max())).round()
         start = np.clip(corner + size / 2 - extent / 2, 0, sides - extent).round()
-        objects = _of_image(self._objects, box["image"])
+        rows = np.flatnonzero(self._objects["image"] == box["image"])
+        objects = self._objects[rows]
+        objects["kind"][rows != box["target"]] = RIGHT  # Only the disputed one stands out.
         corners, sizes = objects["box"][:, :2], objects["box"][:, 2:]
         in_view = objects[((corners < start + extent) & (corners + sizes > start)).all(1)]
         return Example(

@@ -15,7 +15,7 @@ from .analysis import PICTURE_SIDE, Drawing, Panel
 ImageReader = Callable[[str], np.ndarray]
 
 _JPEG_QUALITY = 80
-_MOST_TAGS = 10
+_MOST_TAGS = 6
 _LONGEST_TAG_NAME = 18
 # In the units of a picture, whose long side is PICTURE_SIDE.
 _TAG_HEIGHT, _CHARACTER_WIDTH = 26, 10.6

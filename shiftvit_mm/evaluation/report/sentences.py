@@ -110,7 +110,5 @@ def _evidence(analysis: Analysis) -> str:
     else:
         sentence += f": too few for an interval, which needs {GROUPS} labelled images."
     if few := sum(support < _FEW for support in supports):
-        sentence += (
-            f" With under {_FEW} {unit}, the figures of {counted(few, 'classes')} are rough."
-        )
+        sentence += f" The figures are rough for {counted(few, 'classes')} of under {_FEW} {unit}."
     return sentence
