@@ -128,6 +128,28 @@ def test_a_crashed_moved_and_resumed_run_is_one_record(name, run, tmp_path, caps
     assert not [*folder.glob("vis_data/**/*.pth"), *folder.glob("vis_data/**/private.py")]
 
 
+@pytest.mark.parametrize("kept", [0, 1])
+def test_wandb_gets_again_what_a_kill_has_lost(kept, tmp_path):
+    pytest.importorskip("wandb")
+
+    def start(steps):
+        log = tracker.Tracker("wandb", dict(type="WandbVisBackend"), tmp_path)
+        log.start()
+        for step in range(1, steps + 1):
+            log.add(Row(step, False, {"loss": step}))
+        return log
+
+    start(1).finish(failed=True)
+    before = set(tmp_path.rglob("*.wandb"))
+    start(3).experiment.finish()  # As with a kill, the tracker itself never finishes.
+    if not kept:
+        [file] = set(tmp_path.rglob("*.wandb")) - before
+        file.write_bytes(b"")
+    start(4).finish(failed=False)
+
+    assert list(read_wandb(tmp_path, "loss").values()) == [[(1, 1), (2, 2), (3, 3), (4, 4)]]
+
+
 def test_a_new_start_is_a_new_record_and_a_late_tracker_gets_the_past(run, tmp_path):
     pytest.importorskip("tensorboard")
     with pytest.raises(CrashError):  # Before any checkpoint.

@@ -57,6 +57,26 @@ class WandbBackend(visualization.WandbVisBackend):
         if self._code_name:
             self._run.log_code(name=self._code_name)
 
+    def recover(self, sent: list[int], closed_at: list[int]) -> list[int]:
+        """Return the position up to which the record is whole. A kill loses W&B's buffers.
+
+        Args:
+            sent: The position of the last row that was sent before the kill.
+            closed_at: The same, when the record was last closed.
+        """
+        if not self._run.offline:
+            return max(closed_at, min(sent, [self._run.summary.get("step", 0), False]))
+        # Each start has a folder. The killed one's rows are sent again, so it must not be synced.
+        present = Path(self._run.dir).parent
+        files = present.parent.glob(f"*run-*/run-{self.record_id}.wandb")
+        earlier = [path for path in files if path.parent != present]
+        killed = max(earlier, key=lambda p: p.parent.name.removeprefix("offline-"), default=None)
+        if killed and not killed.parent.name.startswith("offline-"):
+            return sent  # Only the server knows.
+        if killed:
+            killed.rename(killed.with_suffix(".killed"))
+        return closed_at
+
     def add_scalar(self, name: str, value: Any, step: int = 0, **_: Any) -> None:
         self.add_scalars({name: value}, step)
 
@@ -85,7 +105,8 @@ class MLflowBackend(visualization.MLflowVisBackend):
     def _init_env(self) -> None:
         import mlflow
 
-        self._mlflow, settings = mlflow, self._settings
+        self._mlflow: Any = mlflow
+        settings = self._settings
         is_chosen = mlflow.is_tracking_uri_set() or mlflow.active_run()
         self._uri_before = mlflow.get_tracking_uri() if is_chosen else None
         uri, database = settings.get("tracking_uri") or self._uri_before, self._folder / "mlflow.db"

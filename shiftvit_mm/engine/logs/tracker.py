@@ -32,7 +32,8 @@ def forget_records(work_dir: Path) -> None:
 class Tracker:
     """Stands for a backend in the visualizer. It starts at its first use, in the first process.
 
-    `vis_data/NAME.record.json` has the record's id, and the position of the last row that it got.
+    `vis_data/NAME.record.json` has the record's id, the position of the last row that it got,
+    and that position when it was last closed.
 
     Args:
         name: The backend's name in the visualizer.
@@ -42,7 +43,7 @@ class Tracker:
 
     def __init__(self, name: str, settings: dict[str, Any], work_dir: Path) -> None:
         self._name, self._file = name, work_dir / _FOLDER / f"{name}{_SUFFIX}"
-        self._record: dict[str, Any] = dict(id=None, sent=[])
+        self._record: dict[str, Any] = dict(id=None, sent=[], closed_at=[])
         self._config = Config()
         # A backend that finds a `work_dir` in the config uploads files from there.
         self._uploads = dict(work_dir=str(work_dir)) if settings.get("artifact_suffix") else {}
@@ -70,12 +71,17 @@ class Tracker:
         self._is_started = True
         self._call("add_config", self._config)
         self._remember(id=getattr(self._backend, "record_id", None))
+        sent, closed_at = self._record["sent"], self._record["closed_at"]
+        if self._is_working and sent != closed_at and hasattr(self._backend, "recover"):
+            with self._guard():
+                self._remember(sent=self._backend.recover(sent, closed_at))
 
     def finish(self, *, failed: bool) -> None:
         if self._is_started:
             with self._guard():
                 self._backend.failed = failed
                 self._backend.close()
+            self._remember(closed_at=self._record["sent"])
 
     # What the visualizer, and hooks through it, ask of a backend.
 
