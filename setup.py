@@ -29,6 +29,7 @@ setup(
     package_data={
         "shiftvit_mm": ["py.typed"],
         "shiftvit_mm.data": ["*.txt"],
+        "shiftvit_mm.evaluation.report": ["templates/*"],
         "shiftvit_mm.inference": ["*.json"],
         "shiftvit_mm.configs": ["*.yml"],
     },

@@ -24,7 +24,7 @@ from ..pruning.configs import slim_config
 from ..tasks import task_of
 from ..utils.config import type_of
 from ..utils.config_files import ConfigSource, load_config, trained_weights
-from .contenders import DTYPES
+from .candidates import DTYPES
 from .machine import describe_machine
 from .report import Report
 from .timing import Timing, clock

@@ -10,7 +10,7 @@ from tqdm import tqdm
 from ..errors import UserError, check_choices
 from ..models.shiftvit import PRESETS
 from ..ops.dispatch import select_device
-from .contenders import COMPILED, DTYPES, OURS, Case, Contender, available, parse_shape
+from .candidates import COMPILED, DTYPES, OURS, Candidate, Case, available, parse_shape
 from .isolation import time_isolated
 from .machine import MatrixProduct, describe_machine
 from .report import Report
@@ -45,7 +45,7 @@ def benchmark_backbones(
         archs: ShiftViT's presets, for it and its baseline. The other models are the T sizes.
         shapes: Input sizes, as BATCHxHEIGHTxWIDTH.
         dtypes: "fp32", or "bf16" under autocast.
-        models: Names from `contenders.BUILDERS`. None times all that are installed.
+        models: Names from `candidates.BUILDERS`. None times all that are installed.
         train: Whether to time the backward pass too.
         compile_peers: Whether to add each model that is not ours under `torch.compile`.
         rounds: The number of timed runs of each model.
@@ -73,7 +73,7 @@ def benchmark_backbones(
 
 
 def _run_case(case: Case, names: Sequence[str], rounds: int, warmups: int) -> list[dict[str, Any]]:
-    builders: dict[str, Any] = {name: partial(Contender, name, case) for name in names}
+    builders: dict[str, Any] = {name: partial(Candidate, name, case) for name in names}
     builders[_MATMUL] = partial(MatrixProduct, case.device, DTYPES[case.dtype])
     with time_isolated(builders, rounds, warmups) as (timings, calls):
         matrix_rate = calls[_MATMUL]("flops") / timings.pop(_MATMUL).median

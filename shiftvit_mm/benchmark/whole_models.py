@@ -13,7 +13,7 @@ from tqdm import tqdm
 from ..errors import check_choices
 from ..ops.dispatch import select_device
 from ..utils.config_files import load_config
-from .contenders import DTYPES, Case, parse_shape
+from .candidates import DTYPES, Case, parse_shape
 from .isolation import time_isolated
 from .machine import describe_machine
 from .model_steps import ModelStep, Shape

@@ -6,7 +6,7 @@ from ..errors import UserError
 from ..utils.gc import gc_paused
 from .corpus import Corpus
 from .formats import FORMATS
-from .formats.registry import Match, match_formats
+from .formats.registry import Match, formats_of, match_formats
 from .formats.unsupported import refuse_unsupported
 from .listing import cached_listings
 from .source import UNSPLIT, Source, split_named, subfolders
@@ -66,8 +66,7 @@ def _matching_formats(root: Path, task: str | None) -> list[Match]:
 
 
 def expected_layouts(task: str | None) -> str:
-    formats = [each for each in FORMATS.values() if task in (None, each.task)]
-    layouts = "".join(f"\n  {each.task}: {each.layout}" for each in formats)
+    layouts = "".join(f"\n  {each.task}: {each.layout}" for each in formats_of(task))
     return f"Expected for{layouts}\n{DEMO_HINT}"
 
 

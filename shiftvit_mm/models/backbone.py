@@ -62,7 +62,7 @@ class Backbone(BaseModule):
                 norm.eval()
         return self
 
-    def translate(self, trunk: Tensors) -> Tensors:
+    def convert_keys(self, trunk: Tensors) -> Tensors:
         """Convert a backbone's state dict to our key layout, less the tensors that it ignores."""
         raise NotImplementedError
 
@@ -79,8 +79,8 @@ class Backbone(BaseModule):
             short = name.removeprefix(prefix)
             is_backbone = name.startswith(prefix) and not _OUTSIDE_BACKBONE.match(short)
             (trunk if is_backbone else rest)[short] = tensor
-        trunk = self.translate(trunk)
-        self._check_fit(trunk)
+        trunk = self.convert_keys(trunk)
+        self._check_state_dict(trunk)
         return {PREFIX + name: tensor for name, tensor in trunk.items()} | rename(rest, _CLASSIFIER)
 
     def init_weights(self) -> None:
@@ -142,7 +142,7 @@ class Backbone(BaseModule):
             )
         return prefixes.pop()
 
-    def _check_fit(self, trunk: Tensors) -> None:
+    def _check_state_dict(self, trunk: Tensors) -> None:
         own = self.state_dict()
         faults = {
             "lacks": [name for name in own if name not in trunk and not self.is_optional_key(name)],

@@ -145,7 +145,7 @@ class DropPath(nn.Module):
         return x if keep is None else x * keep
 
 
-def initialise(module: nn.Module) -> None:
+def init_trunc_normal(module: nn.Module) -> None:
     """Swin's initial weights, for `nn.Module.apply`."""
     if isinstance(module, nn.Linear | nn.Conv2d):
         nn.init.trunc_normal_(module.weight, std=0.02)

@@ -16,6 +16,7 @@ from ..ops.maps import shift
 from ..ops.modes import is_capturing
 from ..registry import MODELS
 from .arguments import Config, resolve_arch
+from .hierarchical import HierarchicalBackbone, Stage
 from .layers import (
     Accelerated,
     DropPath,
@@ -27,7 +28,6 @@ from .layers import (
     have_hooks,
 )
 from .layouts import OUR_STEM, Tensors
-from .pyramid import Pyramid, Stage
 
 PRESETS: dict[str, Config] = {
     "tiny_light": dict(embed_dims=96, depths=(2, 2, 6, 2), mlp_ratio=4, shift_div=12),
@@ -104,7 +104,7 @@ class Downsample(nn.Module):
 
 @ROOT_MODELS.register_module()
 @MODELS.register_module()
-class ShiftViT(Pyramid):
+class ShiftViT(HierarchicalBackbone):
     """The ShiftViT backbone. It returns a tuple of (N, C, H, W) maps, one for each output stage.
 
     Args:
@@ -192,17 +192,17 @@ class ShiftViT(Pyramid):
         self._signature = [int(per_pixel), shift_pixels, *groups]
         self.register_buffer("signature", torch.tensor(self._signature))
 
-    def translate(self, trunk: Tensors) -> Tensors:
+    def convert_keys(self, trunk: Tensors) -> Tensors:
         """Our layout is the authors', with matrices for their 1x1 convolutions."""
         return {
             name: tensor.flatten(1) if ".mlp.fc" in name and tensor.ndim == 4 else tensor
-            for name, tensor in super().translate(trunk).items()
+            for name, tensor in super().convert_keys(trunk).items()
         }
 
-    def _check_fit(self, trunk: Tensors) -> None:
+    def _check_state_dict(self, trunk: Tensors) -> None:
         saved = trunk.pop("signature", None)
         trunk["signature"] = torch.tensor(self._signature)
-        super()._check_fit(trunk)
+        super()._check_state_dict(trunk)
         if saved is None:
             self._check_without_signature()
         elif (found := [round(value) for value in saved.tolist()]) != self._signature:

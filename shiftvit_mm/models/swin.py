@@ -12,9 +12,9 @@ from ..ops.maps import pad_to_multiple
 from ..ops.windows import window_attention, window_indices
 from ..registry import MODELS
 from .arguments import Config, check_sizes, resolve_arch
+from .hierarchical import HierarchicalBackbone
 from .layers import DropPath, Linear, Mlp, apply_norm, build_norm
 from .layouts import STEM_KEYS, Tensors, convert_swin
-from .pyramid import Pyramid
 from .removable_attention import AttentionBlock, fit_attention_tensors, prune_attention
 
 PRESETS: dict[str, Config] = {
@@ -90,7 +90,7 @@ class PatchMerging(nn.Module):
 
 
 @MODELS.register_module()
-class SwinTransformer(Pyramid):
+class SwinTransformer(HierarchicalBackbone):
     """The Swin Transformer backbone. It returns an NCHW feature map for each of `out_indices`.
 
     Args:
@@ -168,7 +168,7 @@ class SwinTransformer(Pyramid):
         )
         prune_attention(self, removed_attention, diluted_attention)
 
-    def translate(self, trunk: Tensors) -> Tensors:
-        trunk = super().translate(convert_swin(trunk))
+    def convert_keys(self, trunk: Tensors) -> Tensors:
+        trunk = super().convert_keys(convert_swin(trunk))
         fit_attention_tensors(self, trunk)
         return trunk

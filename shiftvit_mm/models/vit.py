@@ -16,7 +16,7 @@ from ..ops.token_merging import merge_tokens, size_bias
 from ..registry import MODELS
 from .arguments import Config, check_sizes, drop_path_rates, resolve_arch
 from .backbone import Backbone
-from .layers import DropPath, Linear, Mlp, apply_norm, apply_strided, build_norm, initialise
+from .layers import DropPath, Linear, Mlp, apply_norm, apply_strided, build_norm, init_trunc_normal
 from .layouts import STEM_KEYS, Tensors, convert_vit
 from .removable_attention import AttentionBlock, fit_attention_tensors, prune_attention
 
@@ -159,7 +159,7 @@ class VisionTransformer(Backbone):
         ]
         self.blocks = nn.ModuleList(blocks)
         self.norm = build_norm(norm, width)
-        self.apply(initialise)
+        self.apply(init_trunc_normal)
 
         prune_attention(self, removed_attention, diluted_attention)
         if out_type == "cls_token":
@@ -206,7 +206,7 @@ class VisionTransformer(Backbone):
                 return int(block) + 1, count
         return count - 1, count
 
-    def translate(self, trunk: Tensors) -> Tensors:
+    def convert_keys(self, trunk: Tensors) -> Tensors:
         trunk = convert_vit(trunk)
         positions = trunk.get("pos_embed")
         if positions is not None and _is_square_grid(positions):

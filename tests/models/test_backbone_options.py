@@ -43,7 +43,7 @@ def test_outputs_round_up_at_any_size(build):
 
 @each_backbone
 def test_outputs_are_contiguous_for_a_compiled_mmcv(build, monkeypatch):
-    monkeypatch.setattr("shiftvit_mm.models.pyramid.has_compiled_extension", lambda: True)
+    monkeypatch.setattr("shiftvit_mm.models.hierarchical.has_compiled_extension", lambda: True)
     assert build()(torch.randn(1, 3, 64, 64))[0].is_contiguous()
 
 

@@ -77,7 +77,7 @@ def test_selection_writes_its_results_and_never_overwrites_them(selected):
     assert report["images"] == 12
     assert (selected.work_dir / "scores.png").stat().st_size > 1000
     assert load_config(selected.config).model.backbone.diluted_attention == sorted(selected.removed)
-    with pytest.raises(UserError, match="already holds"):
+    with pytest.raises(UserError, match="exists already"):
         select_layers(selected.config, count=1, work_dir=selected.work_dir)
 
 
@@ -107,14 +107,14 @@ def test_a_slim_config_names_the_weights_beside_it_wherever_it_is_moved(diluted,
     assert load_config(moved / "slim.py").load_from == str(moved / "slim.pth")
 
 
-def test_a_runs_config_alone_does_not_pass_its_initial_weights_off_as_the_result(diluted):
+def test_a_runs_config_alone_does_not_pass_its_initial_weights_off_as_the_result(diluted, tmp_path):
     config = diluted.work_dir / "config.py"
     assert load_config(config).load_from
     for use in (shiftvit_mm.test, partial(select_layers, count=1)):
         with pytest.raises(UserError, match=r"Give a checkpoint too, such as .*last\.pth"):
             use(config)
     options = dict(load_from=str(diluted.work_dir / "last.pth"))
-    scored = shiftvit_mm.test(config, work_dir=diluted.work_dir, cfg_options=options)
+    scored = shiftvit_mm.test(config, work_dir=tmp_path, cfg_options=options)
     assert scored.metrics == diluted.metrics
 
 

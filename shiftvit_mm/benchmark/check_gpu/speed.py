@@ -12,7 +12,7 @@ from torch import nn
 from ...models import ShiftViT
 from ...ops.dispatch import autocast
 from ..baseline import BaselineShiftViT
-from ..contenders import BUILDERS, COMPILED, Case, Contender
+from ..candidates import BUILDERS, COMPILED, Candidate, Case
 from ..isolation import isolated
 from ..machine import saved_bytes
 from ..timing import interleave, time_once
@@ -55,8 +55,8 @@ class SpeedCase(Case):
         return DTYPES[self.dtype]
 
 
-class _TimedModel(Contender):
-    """A contender that gives the GPU's memory back between its turns, so that all fit at once."""
+class _TimedModel(Candidate):
+    """A candidate that gives the GPU's memory back between its turns, so that all fit at once."""
 
     def __init__(self, name: str, case: Case, plan: Plan, ready_by: float, done_by: float) -> None:
         self.case, self.plan, self.deadline = case, plan, done_by

@@ -14,7 +14,7 @@ from .coco_objects import CocoObject, as_rle, coco_segmentation, corners_of
 from .detection_corpus import IGNORE, PLACEHOLDERS, CocoCorpus
 from .mask_folders import MaskCorpus
 from .mask_values import IGNORED, MaskCoding
-from .registry import FORMATS, Format, Match, match_formats, register_format
+from .registry import Format, Match, formats_of, match_formats, register_format
 
 _BACKGROUND = "background"
 
@@ -31,7 +31,7 @@ class _Painter(MaskCoding):
 
 
 def _detection_formats(root: Path) -> list[Match]:
-    return match_formats((each for each in FORMATS.values() if each.task == "detection"), [root])
+    return match_formats(formats_of("detection"), [root])
 
 
 def find(root: Path) -> dict[str, Location]:

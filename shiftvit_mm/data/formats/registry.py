@@ -41,6 +41,11 @@ class Format:
 FORMATS: dict[str, Format] = {}
 
 
+def formats_of(task: str | None) -> list[Format]:
+    """Return those for one task, or for None all of them."""
+    return [each for each in FORMATS.values() if task in (None, each.task)]
+
+
 def register_format(data_format: Format) -> None:
     """Make `--data` recognise a format. A config's `custom_imports` can name the module."""
     FORMATS[data_format.name] = data_format

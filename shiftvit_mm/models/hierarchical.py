@@ -13,7 +13,7 @@ from ..compat.mmcv_ops import has_compiled_extension
 from ..errors import UserError
 from .arguments import Config, check_sizes, drop_path_rates
 from .backbone import Backbone
-from .layers import PatchEmbed, apply_norm, build_norm, initialise
+from .layers import PatchEmbed, apply_norm, build_norm, init_trunc_normal
 from .layouts import Tensors, rename
 
 _OUTPUT_NORM = re.compile(r"norm(\d)\.")
@@ -43,7 +43,7 @@ class Stage(nn.Module):
         return x
 
 
-class Pyramid(Backbone):
+class HierarchicalBackbone(Backbone):
     """A stem, stages that halve the resolution and double the width, and a norm per output.
 
     `make_block` takes the stage, the block's place in it, its width and its drop-path rate.
@@ -88,7 +88,7 @@ class Pyramid(Backbone):
             self.layers.append(self.stage_type(blocks, downsample, with_cp))
         for stage in self.out_indices:
             self.add_module(f"norm{stage}", build_norm(norm_cfg, self.widths[stage]))
-        self.apply(initialise)
+        self.apply(init_trunc_normal)
         self.train()
 
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:
@@ -128,7 +128,7 @@ class Pyramid(Backbone):
                 return starts[int(stage) + 1], count
         return count - 1, count
 
-    def translate(self, trunk: Tensors) -> Tensors:
+    def convert_keys(self, trunk: Tensors) -> Tensors:
         """Name a classifier's final norm after its stage, and drop the norms of other outputs."""
         trunk = rename(trunk, [(r"^norm\.", f"norm{len(self.depths) - 1}.")])
         return {

@@ -73,7 +73,7 @@ def available() -> list[str]:
     return [name for name in BUILDERS if not name.startswith("timm") or find_spec("timm")]
 
 
-class Contender:
+class Candidate:
     """One model with random weights, doing one case."""
 
     def __init__(self, name: str, case: Case) -> None:
