@@ -16,6 +16,7 @@ import torch
 from ..errors import UserError
 from ..utils.console import transient_bar
 from .integrity import DamagedCheckpointError, check_file
+from .zoo import named_model, nearest_with_weights
 
 TIMEOUT_SECONDS = 30
 # These end a file's name in the start of its SHA-256. Elsewhere such an ending may be a commit.
@@ -37,7 +38,7 @@ def fetch(source: str | PathLike[str], sha256: str = "") -> Path:
     """Return a local file for `source`. A remote one is downloaded once, and has been checked.
 
     Args:
-        source: A path, a URL, "hf://owner/repo" or "hf://owner/repo/file".
+        source: A path, a zoo name, a URL, "hf://owner/repo" or "hf://owner/repo/file".
         sha256: The first hexadecimal digits of a remote file's SHA-256, if they are known.
     """
     name = str(source)
@@ -46,13 +47,16 @@ def fetch(source: str | PathLike[str], sha256: str = "") -> Path:
             f"{name} is for ONNX Runtime, as docs/export.md shows. Here, give the .pth or "
             ".safetensors file that it was exported from."
         )
+    if not is_remote(name) and (model := named_model(name)):
+        name, sha256 = str(model.address), sha256 or model.sha256
     if is_remote(name):
         return _from_hub(name, sha256) if name.startswith("hf://") else _from_url(name, sha256)
     path = Path(name).expanduser()
     if not path.is_file():
+        hint = f" Did you mean {near}?" if (near := nearest_with_weights(name)) else ""
         raise UserError(
-            f"There is no checkpoint file {name}. Give a .pth or .safetensors file, a URL or "
-            "hf://owner/repo."
+            f"There is no checkpoint file {name}.{hint} Give a .pth or .safetensors file, a URL, "
+            "hf://owner/repo, or a name with weights from `shiftvit-mm configs`."
         )
     return path
 

@@ -1,7 +1,8 @@
 """Put a checkpoint's tensors into a whole model, never skipping one unsaid."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from torch import Tensor, nn
@@ -13,6 +14,11 @@ from .format import Checkpoint
 _CLASS_LAYER = re.compile(
     r"(^head\.(fc|layers\.head)|\.(fc_cls|fc_reg|conv_logits|conv_seg|\w+(?<!rpn)_cls))"
     r"\.(weight|bias)$"
+)
+_NUMBERED = re.compile(r"(class[ _]?)?\d+")
+# Those of the papers' models, by the part that holds them.
+CLASS_LAYERS = dict(
+    head=["head.fc"], decode_head=["conv_seg"], roi_head=["fc_cls", "fc_reg", "conv_logits"]
 )
 # A model may lack these parts of a checkpoint and still compute the rest faithfully.
 _OPTIONAL_PARTS = ("roi_head.mask_head.", "auxiliary_head.", "data_preprocessor.")
@@ -58,14 +64,63 @@ def start_from(model: nn.Module, checkpoint: Checkpoint, classes: Sequence[str])
     ]
     fresh = [n for n in wanted if n not in fitting and n not in reset and not _is_counter(n)]
     kept = {name: tensor for name, tensor in fitting.items() if name not in reset}
-    model.load_state_dict(wanted | kept)
+    old_classes = checkpoint.classes or []
+    shared = shared_classes(old_classes, classes)
+    carried = {
+        name: _with_shared_rows(name, wanted[name], tensors[name], shared, old_classes, classes)
+        for name in (reset if shared else ())
+    }
+    model.load_state_dict(wanted | kept | carried)
 
     report = f"Loaded {len(kept)} of {len(wanted)} tensors."
     if reset:
         report += f" Reset for the new classes: {_layers(reset, most=len(reset))}."
+    if any(tensor is not wanted[name] for name, tensor in carried.items()):
+        names = listed([classes[label] for label in shared], 8)
+        report += f" Classes that it knows by name keep their weights: {names}."
     if fresh:
         report += f" Not in the checkpoint, so untrained: {_whole_parts(fresh, kept)}."
     return report
+
+
+def shared_classes(old: Sequence[str], new: Sequence[str]) -> dict[int, int]:
+    """Map each new label to the old one of its name, or else to the only one with that synonym."""
+
+    def spelling(name: object) -> str:
+        return re.sub(r"[\s_-]+", " ", str(name)).strip().casefold()
+
+    by_name, by_synonym = defaultdict(set), defaultdict(set)
+    for label, name in enumerate(old):
+        by_name[spelling(name)].add(label)
+        for synonym in str(name).split(","):  # As in ImageNet's "tabby, tabby cat".
+            by_synonym[spelling(synonym)].add(label)
+    # A number is no name: two datasets' class 1 need have nothing in common.
+    names = {n: spelling(name) for n, name in enumerate(new) if not _NUMBERED.fullmatch(str(name))}
+    found = {label: by_name[name] or by_synonym[name] for label, name in names.items()}
+    return {label: min(labels) for label, labels in found.items() if len(labels) == 1}
+
+
+def _with_shared_rows(
+    name: str,
+    fresh: Tensor,
+    trained: Tensor,
+    shared: Mapping[int, int],
+    old: Sequence[str],
+    new: Sequence[str],
+) -> Tensor:
+    """Return `fresh` with the shared classes' rows of `trained`, or itself if they do not fit."""
+    layer = name.split(".")[-2]
+    if fresh.shape[1:] != trained.shape[1:]:
+        return fresh
+    rows, width = dict(shared), 4 if layer == "fc_reg" else 1
+    sizes = (len(trained) / width - len(old), len(fresh) / width - len(new))
+    if layer == "fc_cls" and sizes == (1, 1):
+        rows[len(new)] = len(old)  # The background comes last.
+    elif sizes != (0, 0):
+        return fresh
+    mixed = fresh.clone().unflatten(0, (-1, width))
+    mixed[list(rows)] = trained.unflatten(0, (-1, width))[list(rows.values())].to(mixed)
+    return mixed.flatten(0, 1)
 
 
 def _in_model_layout(model: Any, checkpoint: Checkpoint) -> dict[str, Tensor]:

@@ -7,8 +7,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
-import yaml
-
+from ..checkpoint.zoo import read_metafile
 from ..errors import UserError, check_choices, did_you_mean
 from ..evaluation.main_metrics import Metric
 from ..utils.paths import CONFIG_ROOT
@@ -111,8 +110,7 @@ def find_table(name: str) -> Table:
 
 @functools.cache
 def read_rows() -> dict[str, Row]:
-    record = yaml.safe_load((CONFIG_ROOT / "metafile.yml").read_text(encoding="utf-8"))
-    return {model["Name"]: _row(model) for model in record["Models"]}
+    return {model["Name"]: _row(model) for model in read_metafile()}
 
 
 def _row(model: Mapping[str, Any]) -> Row:

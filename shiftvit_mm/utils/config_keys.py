@@ -16,7 +16,7 @@ TOP_LEVEL_KEYS = {
     *("optim_wrapper", "param_scheduler", "auto_scale_lr", "default_hooks", "custom_hooks"),
     *("default_scope", "custom_imports", "env_cfg", "randomness", "visualizer", "log_level"),
     *("log_processor", "load_from", "resume", "work_dir", "launcher", "experiment_name"),
-    *("sync_bn", "find_unused_parameters", "model_wrapper_cfg"),
+    *("sync_bn", "find_unused_parameters", "model_wrapper_cfg", "fit_to_data"),
     *("compile", "activation_checkpointing", "efficient_conv_bn_eval", "runner_type"),
     *("mixed_precision", "save_every_minutes", "fit_batch_to_memory", "batch_by_size"),
     *("bands", "flip", "whole_image", "image_size", "patience", "tracker"),

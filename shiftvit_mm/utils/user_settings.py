@@ -22,12 +22,14 @@ class UserSettings:
         changed: By dotted key, each value that differs from what the config builds on.
         bases: The configs that it builds on, nearest first.
         text: The user's own config files.
+        shipped: The files of ours or a library's that it is, or builds on directly.
     """
 
     options: Mapping[str, Any] = field(default_factory=dict)
     changed: Mapping[str, Any] = field(default_factory=dict)
     bases: tuple[Mapping[str, Any], ...] = ()
     text: str = ""
+    shipped: tuple[Path, ...] = ()
 
     def sets(self, key: str) -> bool:
         """Whether the user gives `key` a value, even the one that it would inherit."""
@@ -62,7 +64,8 @@ def user_settings(
         or (inherited and key not in inherited)
     }
     text = "\n".join(path.read_text(encoding="utf-8") for path in own)
-    return UserSettings(options, changed | flatten(options), tuple(bases.values()), text)
+    changed |= flatten(options)
+    return UserSettings(options, changed, tuple(bases.values()), text, tuple(shipped))
 
 
 def _read(path: Path) -> Mapping[str, Any]:

@@ -1,17 +1,22 @@
 """Where a run's weights come from: the newest whole checkpoint, else the initial weights."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from mmengine import Config
-from mmengine.dist import broadcast_object_list, is_main_process
+from mmengine.dist import all_gather_object, broadcast_object_list, is_main_process
 
 from ...checkpoint.download import fetch
 from ...checkpoint.format import Checkpoint, read_checkpoint
+from ...checkpoint.zoo import ZooModel, best_public
+from ...data.public_weights import read_weights
 from ...errors import UserError
 from ...registry import MODELS
 from ...utils.config import as_list, entries_in, type_of
+from ...utils.console import say
+from ...utils.user_settings import UserSettings
 from ..distributed import main_process_first
 from ..work_dir.checkpoints import CheckpointStore, require_resumable
 
@@ -20,6 +25,11 @@ _OTHER_WEIGHTS = (
     "the backbone's *_imagenet.py config and pass its best.pth, or pass --pretrained none to start "
     "from random weights."
 )
+# A user who sets one of these has chosen other weights, or a backbone that ours may not fit.
+_OWN_START = re.compile(
+    r"load_from|model\.(.*\.)?(init_cfg|pretrained)\b.*"
+    r"|model\.backbone\.(?!drop_path_rate|frozen_stages|with_cp|impl|norm_eval).*"
+)
 
 
 @dataclass(frozen=True)
@@ -27,6 +37,7 @@ class StartingPoint:
     description: str
     checkpoint: Checkpoint | None = None
     resumes: bool = False
+    is_random: bool = False
 
 
 def choose_pretrained(cfg: Config, pretrained: str | Path | None) -> None:
@@ -43,6 +54,27 @@ def choose_pretrained(cfg: Config, pretrained: str | Path | None) -> None:
             entry["init_cfg"] = others or None
 
 
+def prefer_whole_model(cfg: Config, recipe: ZooModel, settings: UserSettings) -> None:
+    """Make `cfg` start from a whole trained model, if one is public and the user names no other."""
+    is_chosen = any(map(settings.sets, ("load_from", "model.init_cfg", "model.pretrained")))
+    if is_chosen or cfg.get("load_from") or any(map(_OWN_START.fullmatch, settings.changed)):
+        return
+    if not (public := best_public(recipe)):
+        return
+    failure = None
+    with main_process_first():
+        try:
+            fetch(public.name)
+        except UserError as error:
+            failure = str(error)
+    if failure := next(filter(None, all_gather_object(failure)), None):
+        instead = "the backbone's weights" if _backbone_source(cfg) else "random weights"
+        say(f"{failure} Without the whole model {public.name}, the run starts from {instead}.")
+    else:
+        say(f"A whole model trained on {public.dataset} is public: {public.name}.")
+        choose_pretrained(cfg, public.name)
+
+
 def find_resumed(store: CheckpointStore, resume: bool | Path) -> StartingPoint | None:
     """Return the named checkpoint, or for True the latest valid one, if there is any."""
     if not (found := _checkpoint_to_resume(store, resume)):
@@ -56,7 +88,7 @@ def find_initial_weights(cfg: Config, *, was_resume_asked: bool) -> StartingPoin
     preface = "Found no whole checkpoint to resume. " if was_resume_asked else ""
     source = cfg.get("load_from") or _backbone_source(cfg)
     if not source:
-        return StartingPoint(f"{preface}Starting from random weights.")
+        return StartingPoint(f"{preface}Starting from random weights.", is_random=True)
     description = f"{preface}Starting from {source}."
     is_ours = type_of(cfg.model.get("backbone") or {}) in MODELS.module_dict
     if not cfg.get("load_from") and not is_ours:
@@ -67,7 +99,7 @@ def find_initial_weights(cfg: Config, *, was_resume_asked: bool) -> StartingPoin
     except UserError as error:
         raise UserError(f"{error} {_OTHER_WEIGHTS}") from error
     # A backbone reads its own `init_cfg`.
-    return StartingPoint(description, read_checkpoint(source) if cfg.get("load_from") else None)
+    return StartingPoint(description, read_weights(source) if cfg.get("load_from") else None)
 
 
 def _backbone_source(cfg: Config) -> str | None:
