@@ -30,10 +30,13 @@ model = dict(
         mask_roi_extractor=dict(out_channels=32),
         mask_head=dict(in_channels=32, conv_out_channels=32, num_convs=1),
     ),
-    train_cfg=dict(rpn_proposal=dict(nms_pre=200, max_per_img=100), rcnn=dict(sampler=dict(num=48))),
+    train_cfg=dict(
+        rpn_proposal=dict(nms_pre=200, max_per_img=100), rcnn=dict(sampler=dict(num=48))
+    ),
     test_cfg=dict(rpn=dict(nms_pre=300, max_per_img=150), rcnn=dict(max_per_img=50)),
 )
-read, resize = dict(type="LoadImageFromFile"), dict(type="Resize", scale=(112, 112), keep_ratio=True)
+read = dict(type="LoadImageFromFile")
+resize = dict(type="Resize", scale=(112, 112), keep_ratio=True)
 labels = dict(type="LoadAnnotations", with_bbox=True, with_mask=True)
 train = [read, labels, resize, dict(type="RandomFlip", prob=0.5), dict(type="PackDetInputs")]
 test = [read, resize, *_base_.test_pipeline[2:]]
@@ -59,7 +62,7 @@ train[1]["scale"] = test[1]["scale"] = test[2]["crop_size"] = 32
 """,
 }
 LOADERS = """
-train_dataloader = dict(batch_size=16, num_workers=0, dataset=dict(pipeline=train))
+train_dataloader = dict(num_workers=0, dataset=dict(pipeline=train))
 val_dataloader = test_dataloader = dict(num_workers=0, dataset=dict(pipeline=test))
 """
 
@@ -94,6 +97,8 @@ def main() -> None:
     # Both sides validate once, so that the times are those of training.
     options = {"fit_to_data": not args.recipe, "train_cfg.val_begin": 10**6}
     options |= {"default_hooks.checkpoint.interval": 10**6}
+    if args.recipe:  # Holding more at once is faster, and better for batch norm.
+        options["train_dataloader.batch_size"] = 128
     work_dir = args.out / f"{data.name}_{'recipe' if args.recipe else 'fitted'}_{args.iters}"
     started = time.process_time()
     result = shiftvit_mm.train(

@@ -1,5 +1,8 @@
 # Every model, with its published figures and their source. A figure that is not known is null.
 # Metadata's Parameters and FLOPs (multiply-adds) are our counts; those under Results are published.
+# A name with Weights stands in place of a checkpoint. Weights File has what is known of that file:
+# its SHA-256 (OpenMMLab's addresses end in its start), the licence of its publisher's model card or
+# repository, and its publisher's scores where it is another run than the one under Results.
 # `shiftvit-mm reproduce` reads Tables, Starts From and Trains. After an edit, run
 #   python -m shiftvit_mm.reproduce.zoo_page docs/model_zoo.md
 Collections:
@@ -21,6 +24,8 @@ Models:
     In Collection: ResNet
     Config: configs/baselines/resnet50_imagenet.py
     Weights: https://download.openmmlab.com/mmclassification/v0/resnet/resnet50_8xb32_in1k_20210831-ea4938fc.pth
+    Weights File:
+      Licence: Apache-2.0
     Metadata:
       Parameters: 25557032
       FLOPs: 4089000000
@@ -34,6 +39,9 @@ Models:
     In Collection: Swin
     Config: configs/swin_t_imagenet.py
     Weights: hf://timm/swin_tiny_patch4_window7_224.ms_in1k
+    Weights File:
+      SHA-256: fb01861f793143135fa0d6cd97b1631e4b33eaa3ee162bbea9e62de1c76ebac1
+      Licence: MIT
     Metadata:
       Parameters: 28288354
       FLOPs: 4491000000
@@ -279,6 +287,8 @@ Models:
     In Collection: ResNet
     Config: configs/baselines/mask_rcnn_resnet50_coco.py
     Weights: https://download.openmmlab.com/mmdetection/v2.0/mask_rcnn/mask_rcnn_r50_fpn_1x_coco/mask_rcnn_r50_fpn_1x_coco_20200205-d4b0c5d6.pth
+    Weights File:
+      Licence: Apache-2.0
     Metadata:
       Parameters: 44396336
       FLOPs: 259316000000
@@ -291,6 +301,11 @@ Models:
   - Name: mask_rcnn_swin_t_coco
     In Collection: Swin
     Config: configs/mask_rcnn_swin_t_coco.py
+    Weights: https://download.openmmlab.com/mmdetection/v2.0/swin/mask_rcnn_swin-t-p4-w7_fpn_1x_coco/mask_rcnn_swin-t-p4-w7_fpn_1x_coco_20210902_120937-9d6b7cfa.pth
+    Weights File:
+      Licence: Apache-2.0
+      Metrics: {box AP: 42.7, mask AP: 39.3}
+      Source: mmdet's metafile
     Metadata:
       Parameters: 47794602
       FLOPs: 265631000000
@@ -407,6 +422,8 @@ Models:
     In Collection: ResNet
     Config: configs/baselines/mask_rcnn_resnet50_3x_coco.py
     Weights: https://download.openmmlab.com/mmdetection/v2.0/mask_rcnn/mask_rcnn_r50_fpn_mstrain-poly_3x_coco/mask_rcnn_r50_fpn_mstrain-poly_3x_coco_20210524_201154-21b550bb.pth
+    Weights File:
+      Licence: Apache-2.0
     Metadata:
       Parameters: 44396336
       FLOPs: 259316000000
@@ -419,6 +436,11 @@ Models:
   - Name: mask_rcnn_swin_t_3x_coco
     In Collection: Swin
     Config: configs/mask_rcnn_swin_t_3x_coco.py
+    Weights: https://download.openmmlab.com/mmdetection/v2.0/swin/mask_rcnn_swin-t-p4-w7_fpn_ms-crop-3x_coco/mask_rcnn_swin-t-p4-w7_fpn_ms-crop-3x_coco_20210906_131725-bacf6f7b.pth
+    Weights File:
+      Licence: Apache-2.0
+      Metrics: {box AP: 46.0, mask AP: 41.6}
+      Source: mmdet's metafile
     Metadata:
       Parameters: 47794602
       FLOPs: 265631000000
@@ -458,6 +480,11 @@ Models:
   - Name: mask_rcnn_swin_s_3x_coco
     In Collection: Swin
     Config: configs/mask_rcnn_swin_s_3x_coco.py
+    Weights: https://download.openmmlab.com/mmdetection/v2.0/swin/mask_rcnn_swin-s-p4-w7_fpn_fp16_ms-crop-3x_coco/mask_rcnn_swin-s-p4-w7_fpn_fp16_ms-crop-3x_coco_20210903_104808-b92c91f1.pth
+    Weights File:
+      Licence: Apache-2.0
+      Metrics: {box AP: 48.2, mask AP: 43.2}
+      Source: mmdet's metafile
     Metadata:
       Parameters: 69112506
       FLOPs: 356427000000
@@ -611,6 +638,8 @@ Models:
     In Collection: ResNet
     Config: configs/baselines/cascade_mask_rcnn_resnet50_3x_coco.py
     Weights: https://download.openmmlab.com/mmdetection/v2.0/cascade_rcnn/cascade_mask_rcnn_r50_fpn_mstrain_3x_coco/cascade_mask_rcnn_r50_fpn_mstrain_3x_coco_20210628_164719-5bdc3824.pth
+    Weights File:
+      Licence: Apache-2.0
     Metadata:
       Parameters: 77324606
       FLOPs: 392926000000
@@ -623,6 +652,7 @@ Models:
   - Name: cascade_mask_rcnn_swin_t_3x_coco
     In Collection: Swin
     Config: configs/cascade_mask_rcnn_swin_t_3x_coco.py
+    Weights: https://github.com/SwinTransformer/storage/releases/download/v1.0.2/cascade_mask_rcnn_swin_tiny_patch4_window7.pth
     Metadata:
       Parameters: 85629804
       FLOPs: 743882000000
@@ -649,6 +679,7 @@ Models:
   - Name: cascade_mask_rcnn_swin_s_3x_coco
     In Collection: Swin
     Config: configs/cascade_mask_rcnn_swin_s_3x_coco.py
+    Weights: https://github.com/SwinTransformer/storage/releases/download/v1.0.2/cascade_mask_rcnn_swin_small_patch4_window7.pth
     Metadata:
       Parameters: 106947708
       FLOPs: 834678000000
@@ -675,6 +706,7 @@ Models:
   - Name: cascade_mask_rcnn_swin_b_3x_coco
     In Collection: Swin
     Config: configs/cascade_mask_rcnn_swin_b_3x_coco.py
+    Weights: https://github.com/SwinTransformer/storage/releases/download/v1.0.2/cascade_mask_rcnn_swin_base_patch4_window7.pth
     Metadata:
       Parameters: 144977002
       FLOPs: 977434000000
@@ -702,6 +734,8 @@ Models:
     In Collection: ResNet
     Config: configs/baselines/upernet_resnet50_ade20k.py
     Weights: https://download.openmmlab.com/mmsegmentation/v0.5/upernet/upernet_r50_512x512_160k_ade20k/upernet_r50_512x512_160k_ade20k_20200615_184328-8534de8d.pth
+    Weights File:
+      Licence: Apache-2.0
     Metadata:
       Parameters: 66516108
       FLOPs: 951279000000
@@ -714,6 +748,11 @@ Models:
   - Name: upernet_swin_t_ade20k
     In Collection: Swin
     Config: configs/upernet_swin_t_ade20k.py
+    Weights: https://download.openmmlab.com/mmsegmentation/v0.5/swin/upernet_swin_tiny_patch4_window7_512x512_160k_ade20k_pretrain_224x224_1K/upernet_swin_tiny_patch4_window7_512x512_160k_ade20k_pretrain_224x224_1K_20210531_112542-e380ad3e.pth
+    Weights File:
+      Licence: Apache-2.0
+      Metrics: {mIoU: 44.41, mIoU(ms+flip): 45.79}
+      Source: mmseg's metafile
     Metadata:
       Parameters: 59941862
       FLOPs: 943174000000
@@ -752,6 +791,11 @@ Models:
   - Name: upernet_swin_s_ade20k
     In Collection: Swin
     Config: configs/upernet_swin_s_ade20k.py
+    Weights: https://download.openmmlab.com/mmsegmentation/v0.5/swin/upernet_swin_small_patch4_window7_512x512_160k_ade20k_pretrain_224x224_1K/upernet_swin_small_patch4_window7_512x512_160k_ade20k_pretrain_224x224_1K_20210526_192015-ee2fff1c.pth
+    Weights File:
+      Licence: Apache-2.0
+      Metrics: {mIoU: 47.72, mIoU(ms+flip): 49.24}
+      Source: mmseg's metafile
     Metadata:
       Parameters: 81259766
       FLOPs: 1035216000000
@@ -790,6 +834,11 @@ Models:
   - Name: upernet_swin_b_ade20k
     In Collection: Swin
     Config: configs/upernet_swin_b_ade20k.py
+    Weights: https://download.openmmlab.com/mmsegmentation/v0.5/swin/upernet_swin_base_patch4_window7_512x512_160k_ade20k_pretrain_224x224_1K/upernet_swin_base_patch4_window7_512x512_160k_ade20k_pretrain_224x224_1K_20210526_192340-593b0e13.pth
+    Weights File:
+      Licence: Apache-2.0
+      Metrics: {mIoU: 47.99, mIoU(ms+flip): 49.57}
+      Source: mmseg's metafile
     Metadata:
       Parameters: 121279716
       FLOPs: 1183439000000
@@ -829,6 +878,9 @@ Models:
     In Collection: Attention removal
     Config: configs/attention_removal/deit_t_imagenet.py
     Weights: hf://timm/deit_tiny_patch16_224.fb_in1k
+    Weights File:
+      SHA-256: 21d4764d94f6c3ffdb6da3581115a0a1ee2d505537d96883b540e54766407c9e
+      Licence: Apache-2.0
     Metadata:
       Parameters: 5717416
       FLOPs: 1254000000
@@ -869,6 +921,9 @@ Models:
     In Collection: Attention removal
     Config: configs/attention_removal/deit_s_imagenet.py
     Weights: hf://timm/deit_small_patch16_224.fb_in1k
+    Weights File:
+      SHA-256: 1e747b4a8d0df2cfbd3c450e8c97685d867448ab0c2ddbfb34b6885f5cb23e5b
+      Licence: Apache-2.0
     Metadata:
       Parameters: 22050664
       FLOPs: 4599000000
@@ -909,6 +964,9 @@ Models:
     In Collection: Attention removal
     Config: configs/attention_removal/deit_b_imagenet.py
     Weights: hf://timm/deit_base_patch16_224.fb_in1k
+    Weights File:
+      SHA-256: cd2da27b74ed7f68b599f16c77af3e1e80f01c75f9ad96029d22ce747a247e8e
+      Licence: Apache-2.0
     Metadata:
       Parameters: 86567656
       FLOPs: 17564000000

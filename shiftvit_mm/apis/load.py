@@ -6,8 +6,9 @@ from pathlib import Path
 import torch
 from mmengine import Config
 
-from ..checkpoint.format import read_checkpoint
+from ..checkpoint.zoo import named_model
 from ..data.choices import asked_for
+from ..data.public_weights import read_weights
 from ..inference.memory import check_activations, check_class_count
 from ..inference.predictor import Predictor
 from ..inference.recipe import (
@@ -34,7 +35,8 @@ def load(
     """Return a predictor for a checkpoint.
 
     Args:
-        checkpoint: A .pth or .safetensors file, a URL or "hf://owner/repo".
+        checkpoint: A .pth or .safetensors file, a URL, "hf://owner/repo", or a name with public
+            weights, such as "swin_t_imagenet". A file of that name wins.
         device: Such as "cpu" or "cuda:1". None takes the GPU if there is one.
         config: A trusted config, in place of the checkpoint's own, which must pass an allow-list.
         amp: Whether to compute in 16 bits. None does on a GPU, in float16, and computes a batch
@@ -49,7 +51,9 @@ def load(
     target = select_device(device)
     dtype = inference_dtype(target, amp)
     asked = asked_for(dict(image_size=image_size))
-    content = read_checkpoint(checkpoint)
+    content = read_weights(checkpoint)
+    if config is None and (public := named_model(checkpoint)):
+        config = public.config
     if config is None:
         stored = stored_config(content.meta)
         spec, recipe = task_of(stored).inference, stored_recipe(stored)

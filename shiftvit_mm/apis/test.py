@@ -41,7 +41,7 @@ def test(
 
     Args:
         config: A config file, the name of a bundled one, or a `Config`, which stays unchanged.
-        checkpoint: A file, a URL or "hf://owner/repo". None takes the config's `load_from`.
+        checkpoint: What `load` takes. None takes the config's `load_from`.
         data: Your dataset's folder. None takes the data that the config names.
         predictions: A COCO results file, to score in place of a checkpoint.
         work_dir: The folder for the results. None makes a new one in `work_dirs/`.

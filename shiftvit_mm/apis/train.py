@@ -69,8 +69,9 @@ def train(
         config: A config file, the name of a bundled one, or a `Config`, which stays unchanged.
         data: Your dataset's folder. None takes the data that the config names.
         work_dir: The run's folder. None makes a new one in `work_dirs/`.
-        pretrained: Initial weights of the backbone or the whole model: a file, a URL,
-            "hf://owner/repo", or "none" for random ones. None keeps the config's.
+        pretrained: Initial weights of the backbone or the whole model: what `load` takes, or
+            "none" for random ones. None keeps the config's, or on your own data takes a whole
+            trained model where one is public.
         epochs: Passes over the data. The schedule stretches to them.
         iters: Optimizer steps, in place of `epochs`.
         batch_size: Images in a step, over all processes. The learning rate follows it.

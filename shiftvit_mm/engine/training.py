@@ -16,6 +16,7 @@ from ..ops.dispatch import describe_kernels
 from ..utils.console import say
 from ..utils.files import write_json, write_text
 from ..utils.outputs import RUN_MARK
+from .loops.expected_time import ExpectedTimeHook
 from .loops.runner import QuietRunner
 from .loops.train_loop import TrainLoop
 from .loops.val_loop import ValidationLoop
@@ -54,6 +55,7 @@ def run_training(run: Run) -> dict[str, float]:
         step = run.spec.step(runner.model, runner.optim_wrapper, plan.accumulation, run.dtype)
         state = TrainState(run, runner, step)
         runner.message_hub.update_info("checkpoint_meta", run.meta)
+        runner.register_hook(ExpectedTimeHook(plan.steps))
         runner.call_hook("before_run")
         loop.iter = _load_start(run, unwrap(runner.model), state)
         say(f"Training {plan.describe()}, in {str(run.dtype or 'float32').removeprefix('torch.')}.")

@@ -99,7 +99,11 @@ class Job:
     def _training(self) -> Step:
         folder = self.folder / "train"
         outputs = (folder / "metrics.json", Path(str(self.weights)))
-        own = dict(pretrained=self.pretrained, iters=self.request.steps, resume=True)
+        own: dict[str, Any] = dict(
+            pretrained=self.pretrained, iters=self.request.steps, resume=True
+        )
+        # A row keeps its recipe and its start, whatever the data.
+        own |= dict(cfg_options={**self.request.cfg_options, "fit_to_data": False})
         return Step("train", self._arguments(folder) | own, outputs)
 
     def _tests(self) -> list[Step]:

@@ -8,6 +8,7 @@ import re
 import sys
 from pathlib import Path
 
+from ..checkpoint.zoo import ZooModel, zoo_models
 from ..utils.paths import CONFIG_ROOT
 from .report_files import format_cell, markdown_table
 from .zoo import TABLES, Row, Table
@@ -32,15 +33,24 @@ def _cells(row: Row, sources: list[str]) -> dict[str, str]:
     def beside(ours: str, name: str, unit: float) -> str:
         return f"{ours} ({row.published[name] / unit:g})" if name in row.published else ours
 
-    link = (row.weights or "").replace("hf://", "https://huggingface.co/")
     return {
         row.dataset.title: f"[{row.name}](../configs/{row.config.relative_to(CONFIG_ROOT)})",
         "Parameters, M": beside(f"{row.parameters / 1e6:.2f}", "Parameters", 1e6),
         "GMACs": beside(f"{row.gmacs:.4g}", "FLOPs", 1e9),
         **{f"Published {m.name}": format_cell(row.published.get(m.name), "") for m in row.metrics},
         "Source": str(sources.index(row.source) + 1) if row.source else "",
-        "Weights": link and f"[public]({link})",
+        "Weights": _weights(zoo_models()[row.name], row),
     }
+
+
+def _weights(model: ZooModel, row: Row) -> str:
+    if not model.address:
+        return ""
+    link = model.address.replace("hf://", "https://huggingface.co/")
+    notes = [f"[public]({link})", *filter(None, [model.licence])]
+    if model.scores_source != row.source:
+        notes.append(f"{' / '.join(map(str, model.scores.values()))} by {model.scores_source}")
+    return ", ".join(notes)
 
 
 if __name__ == "__main__":

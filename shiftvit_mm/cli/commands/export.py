@@ -15,7 +15,7 @@ from .. import options
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("checkpoint", help="a .pth or .safetensors file, a URL or hf://owner/repo")
+    add("checkpoint", help="a .pth or .safetensors file, a zoo name, a URL or hf://owner/repo")
     add("--out", required=True, metavar="FILE", help="the .onnx or .safetensors file to write")
     add("--config", help="the model's config, where the checkpoint has none that is allowed")
     add("--backbone", action="store_true", help="export the bare backbone to ONNX")

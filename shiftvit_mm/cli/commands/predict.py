@@ -15,7 +15,7 @@ from .. import options
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("checkpoint", help="a .pth or .safetensors file, a URL or hf://owner/repo")
+    add("checkpoint", help="a .pth or .safetensors file, a zoo name, a URL or hf://owner/repo")
     add("inputs", nargs="+", metavar="input", help="an image, a video or a folder of them")
     add("--out", required=True, metavar="DIR", help="the folder to write in")
     add("--config", help="the model's config, where the checkpoint has none that is allowed")

@@ -12,7 +12,9 @@ from .. import options
 
 def add_arguments(parser: ArgumentParser) -> None:
     options.add_config(parser)
-    parser.add_argument("checkpoint", nargs="?", help="a file, a URL or hf://owner/repo")
+    parser.add_argument(
+        "checkpoint", nargs="?", help="a file, a zoo name, a URL or hf://owner/repo"
+    )
     options.add_data(parser)
     parser.add_argument(
         "--predictions",

@@ -16,7 +16,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--pretrained",
         metavar="SRC",
-        help="backbone or whole-model weights: a file, a URL, hf://owner/repo or none",
+        help="backbone or whole-model weights: a file, a zoo name, a URL, hf://owner/repo or none",
     )
     length = parser.add_mutually_exclusive_group()
     length.add_argument("--epochs", type=int, metavar="N", help="passes over the data")

@@ -1,16 +1,19 @@
 """Fit a paper's recipe to a user's own data. docs/fine_tuning.md has the rule and its evidence."""
 
 import math
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from mmengine import Config
+from mmengine.dist import get_world_size
 
 from ...checkpoint.loading import CLASS_LAYERS
 from ...checkpoint.zoo import ZooModel, model_of_config
 from ...data import PreparedData
+from ...data.image_size import image_size_of
 from ...errors import UserError
 from ...utils.config import type_of
 from ...utils.user_settings import UserSettings
@@ -23,6 +26,7 @@ if TYPE_CHECKING:
 _PAPERS_DATASETS = ("COCO", "ADE20K", "ImageNet")
 _LENGTH_KEYS = ("train_cfg.max_epochs", "train_cfg.max_iters")
 _BATCH_KEYS = ("auto_scale_lr.enable", "auto_scale_lr.base_batch_size", "accumulative_counts")
+_SIZED = re.compile(r"\.pipeline\b|data_preprocessor\.size$|\.img_size$")
 _HEADS = ("neck", "rpn_head", "roi_head", "decode_head", "auxiliary_head")
 _FEWEST_STEPS, _MOST_STEPS = 500, 20_000
 _FEWEST_EPOCHS = 12  # A large dataset takes more than `_MOST_STEPS` to see this often.
@@ -57,38 +61,60 @@ def recipe_to_fit(cfg: Config, flags: "TrainFlags", data: PreparedData) -> ZooMo
     return model if model and model.dataset != "CIFAR-100" else None
 
 
-def sets_length(settings: UserSettings) -> bool:
-    return any(map(settings.sets, _LENGTH_KEYS))
-
-
-def fitted_image_size(data: PreparedData, recipe_size: int) -> int | None:
+def fitted_image_size(cfg: Config, settings: UserSettings, data: PreparedData) -> int | None:
     """Return a size below the recipe's, if that would enlarge the photos far beyond their own."""
+    is_sized = any(_SIZED.search(key) for key in settings.changed)
+    if is_sized or _sets_length(settings) or cfg.get("image_size") or cfg.get("tile"):
+        return None
     assert data.corpus
     own = np.percentile(data.corpus.splits["train"].sizes.max(axis=1), 90)
     size = max(_SMALLEST_SIZE, int(_MOST_ENLARGEMENT * own) // _SIZE_DIVISOR * _SIZE_DIVISOR)
-    return size if size < recipe_size else None
+    return size if size < (image_size_of(cfg) or 0) else None
 
 
-def fitted_plan(
-    cfg: Config, flags: "TrainFlags", images: int, processes: int, start: StartingPoint
+def plan_run(
+    cfg: Config,
+    flags: "TrainFlags",
+    images: int,
+    batch_size: int | None = None,
+    steps: int | None = None,
 ) -> Plan:
-    """Return the plan for a new run, and give `cfg` the new layers' learning rate.
+    """Return the recipe's plan, at this batch and length unless the user gives others."""
+    has_batch = flags.auto_scale_lr or any(map(flags.settings.sets, _BATCH_KEYS))
+    has_length = flags.epochs is not None or flags.iters is not None
+    return make_plan(
+        cfg,
+        images,
+        get_world_size(),
+        epochs=flags.epochs,
+        iters=flags.iters if has_length else steps,
+        batch_size=flags.batch_size if has_batch or flags.batch_size is not None else batch_size,
+        auto_scale_lr=flags.auto_scale_lr,
+        settings=flags.settings,
+    )
+
+
+def fit_plan(cfg: Config, flags: "TrainFlags", images: int, start: StartingPoint) -> Plan | None:
+    """Return the fitted plan, and give `cfg` its layers' rates. None if the user's config has one.
 
     Args:
         cfg: The config, fitted to the data.
         flags: Each of these, and each key that the user has set, replaces its part of the rule.
         images: How many there are to train on.
-        processes: How many share each batch.
-        start: The initial weights.
+        start: The initial weights. A resumed run keeps the plan that it began with.
     """
+    if _sets_length(flags.settings):
+        return None
+    if start.resumes and start.checkpoint:
+        return _resumed_plan(cfg, flags, images, start.checkpoint.meta["config"])
     settings, cfg.fit_to_data = flags.settings, True
     rule = _WHOLE_IMAGE if "head" in cfg.model else _DENSE
     kind, new_layers = _kind_of_start(cfg, start)
-    batch = _plan(cfg, flags, images, processes, _batch(rule, cfg, settings, images, processes))
-    steps_per_epoch = batch.steps_per_epoch
+    batch = _batch(rule, cfg, settings, images)
+    steps_per_epoch = plan_run(cfg, flags, images, batch).steps_per_epoch
     most = max(_MOST_STEPS, _FEWEST_EPOCHS * steps_per_epoch)
     steps = min(max(rule.epochs[kind] * steps_per_epoch, _FEWEST_STEPS), most)
-    plan = _plan(cfg, flags, images, processes, batch.batch_size, steps)
+    plan = plan_run(cfg, flags, images, batch, steps)
 
     lr = plan.lr  # Other optimizers keep their recipe's, which is linear in the batch.
     if type_of(cfg.optim_wrapper.optimizer) == "AdamW" and not _sets_rate(settings):
@@ -96,18 +122,17 @@ def fitted_plan(
         if new_layers and not _sets_layer_rates(settings):
             faster = {name: dict(lr_mult=_NEW_LAYER_FACTOR) for name in new_layers}
             cfg.optim_wrapper.setdefault("paramwise_cfg", {})["custom_keys"] = faster
-    interval = math.ceil(plan.steps / _VALIDATIONS)
-    interval = max(interval, math.ceil(_FEWEST_STEPS / _VALIDATIONS))
+    interval = math.ceil(max(plan.steps, _FEWEST_STEPS) / _VALIDATIONS)
     return _unless_set(cfg, settings, plan, lr, _warmup_and_cosine(plan.steps), interval, interval)
 
 
-def resumed_plan(
-    cfg: Config, flags: "TrainFlags", images: int, processes: int, earlier: Mapping[str, Any]
+def _resumed_plan(
+    cfg: Config, flags: "TrainFlags", images: int, earlier: Mapping[str, Any]
 ) -> Plan:
     """Return the plan of the checkpoint's config `earlier`, but for what the user gives anew."""
     settings, loop = flags.settings, earlier["train_cfg"]
     batch = earlier["auto_scale_lr"]["base_batch_size"]
-    plan = _plan(cfg, flags, images, processes, batch, loop["max_iters"])
+    plan = plan_run(cfg, flags, images, batch, loop["max_iters"])
     schedulers = earlier["param_scheduler"]
     if was_fitted := earlier.get("fit_to_data"):
         cfg.fit_to_data = True
@@ -125,29 +150,6 @@ def resumed_plan(
     is_scaled = dict(lr=_sets_rate(settings), val_interval=settings.sets("train_cfg.val_interval"))
     scaled = {name: getattr(plan, name) for name, is_set in is_scaled.items() if is_set}
     return replace(kept, **{"val_begin": loop["val_begin"], **scaled})
-
-
-def _plan(
-    cfg: Config,
-    flags: "TrainFlags",
-    images: int,
-    processes: int,
-    batch_size: int,
-    steps: int | None = None,
-) -> Plan:
-    """The recipe at this batch and length, unless the user gives others."""
-    has_batch = flags.auto_scale_lr or any(map(flags.settings.sets, _BATCH_KEYS))
-    has_length = flags.epochs is not None or flags.iters is not None
-    return make_plan(
-        cfg,
-        images,
-        processes,
-        epochs=flags.epochs,
-        iters=flags.iters if has_length else steps,
-        batch_size=flags.batch_size if has_batch or flags.batch_size is not None else batch_size,
-        auto_scale_lr=flags.auto_scale_lr,
-        settings=flags.settings,
-    )
 
 
 def _unless_set(
@@ -176,8 +178,8 @@ def _unless_set(
     )
 
 
-def _batch(rule: _Rule, cfg: Config, settings: UserSettings, images: int, processes: int) -> int:
-    fewest, most = rule.batches
+def _batch(rule: _Rule, cfg: Config, settings: UserSettings, images: int) -> int:
+    (fewest, most), processes = rule.batches, get_world_size()
     size = 2 ** round(math.log2(rule.batch_factor * math.sqrt(images)))
     # Two images for each process, as batch norm needs.
     share = max(math.ceil(min(max(size, fewest), most) / processes), 2)
@@ -193,9 +195,9 @@ def _kind_of_start(cfg: Config, start: StartingPoint) -> tuple[str, list[str]]:
         return "random", []
     tensors = start.checkpoint.tensors if start.checkpoint else {}
     loaded = {name.partition(".")[0] for name in tensors}
-    if new := [f".{part}." for part in _HEADS if cfg.model.get(part) and part not in loaded]:
-        if new != [".auxiliary_head."]:
-            return "backbone", new
+    new = [f".{part}." for part in _HEADS if cfg.model.get(part) and part not in loaded]
+    if set(new) - {".auxiliary_head."}:
+        return "backbone", new
     heads = cfg.model.get("roi_head") or {}
     absent = () if heads.get("mask_head") else ("conv_logits",)
     layers = (name for part, names in CLASS_LAYERS.items() if cfg.model.get(part) for name in names)
@@ -207,6 +209,10 @@ def _warmup_and_cosine(steps: int) -> list[dict[str, Any]]:
     ramp = [dict(type="LinearLR", start_factor=0.01, begin=0, end=warmup)] if warmup > 1 else []
     cosine = dict(type="CosineAnnealingLR", begin=warmup if ramp else 0, end=steps)
     return [scheduler | {"by_epoch": False} for scheduler in [*ramp, cosine]]
+
+
+def _sets_length(settings: UserSettings) -> bool:
+    return any(map(settings.sets, _LENGTH_KEYS))
 
 
 def _sets_rate(settings: UserSettings) -> bool:

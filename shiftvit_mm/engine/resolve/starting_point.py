@@ -54,10 +54,15 @@ def choose_pretrained(cfg: Config, pretrained: str | Path | None) -> None:
             entry["init_cfg"] = others or None
 
 
-def prefer_whole_model(cfg: Config, recipe: ZooModel, settings: UserSettings) -> None:
+def prefer_whole_model(
+    cfg: Config, recipe: ZooModel, settings: UserSettings, resumed: Checkpoint | None
+) -> None:
     """Make `cfg` start from a whole trained model, if one is public and the user names no other."""
     is_chosen = any(map(settings.sets, ("load_from", "model.init_cfg", "model.pretrained")))
     if is_chosen or cfg.get("load_from") or any(map(_OWN_START.fullmatch, settings.changed)):
+        return
+    if resumed:  # Its saved config goes on naming the weights that it began with.
+        choose_pretrained(cfg, resumed.meta["config"].get("load_from"))
         return
     if not (public := best_public(recipe)):
         return

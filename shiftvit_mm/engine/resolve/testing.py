@@ -10,10 +10,11 @@ from typing import Any
 from mmengine import Config
 from mmengine.dist import is_main_process
 
-from ...checkpoint.format import Checkpoint, read_checkpoint
+from ...checkpoint.format import Checkpoint
 from ...checkpoint.writing import to_builtins
 from ...data import prepare_data
 from ...data.choices import asked_for
+from ...data.public_weights import read_weights
 from ...data.spec import DataSpec
 from ...errors import UserError, listed
 from ...models.build import library_scope
@@ -71,7 +72,7 @@ def resolve_test(
         _work_dir(cfg, flags) as work_dir,
     ):
         with main_process_first():
-            checkpoint = read_checkpoint(weights) if weights else None
+            checkpoint = read_weights(weights) if weights else None
             data = prepare_data(
                 cfg,
                 data_spec,

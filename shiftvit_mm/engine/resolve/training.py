@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 from mmengine import Config
-from mmengine.dist import all_gather_object, get_world_size
+from mmengine.dist import all_gather_object
 from mmengine.registry import DATASETS
 
 from ...data import prepare_data
@@ -30,12 +30,19 @@ from ..logs.choice import check_trackers
 from ..spec import TrainingSpec
 from ..work_dir.checkpoints import CheckpointStore
 from ..work_dir.folders import lock_work_dir
+from .fine_tuning import fit_plan, fitted_image_size, plan_run, recipe_to_fit
 from .memory import largest_micro_batch
-from .plan import Plan, check_batch_statistics, checkpoint_hook, make_plan
+from .plan import Plan, check_batch_statistics, checkpoint_hook
 from .resuming import check_resumed_classes, check_resumed_data, check_resumed_step, is_run_on
 from .run import Run
 from .settings import check_overrides_hold, check_settings
-from .starting_point import StartingPoint, choose_pretrained, find_initial_weights, find_resumed
+from .starting_point import (
+    StartingPoint,
+    choose_pretrained,
+    find_initial_weights,
+    find_resumed,
+    prefer_whole_model,
+)
 from .workers import fit_workers
 
 
@@ -90,6 +97,7 @@ def resolve_training(
         with lock_work_dir(given, config_name(cfg), bool(resume), is_same_run) as work_dir:
             checkpoints = CheckpointStore(work_dir, checkpoint_hook(cfg).get("max_keep_ckpts", 3))
             start = find_resumed(checkpoints, resume) if resume else None
+            recipe = recipe_to_fit(cfg, flags, data)
             if resumed := start and start.checkpoint:
                 check_resumed_classes(resumed, data)
                 if not data.is_as_resumed(cfg, resumed):
@@ -97,25 +105,24 @@ def resolve_training(
                     data = prepare_data(
                         cfg, data_spec, flags.data, training=True, checkpoint=resumed
                     )
+            elif recipe and (size := fitted_image_size(cfg, flags.settings, data)):
+                cfg = unfitted
+                cfg.image_size = size
+                data = prepare_data(cfg, data_spec, flags.data, training=True)
             say(data.summary)
             if resumed:
                 check_resumed_data(resumed, data)
             cfg.pop("work_dir", None)  # The saved config can start other runs.
             dataset = _build_dataset(data.bind(cfg.train_dataloader.dataset))
-            plan = make_plan(
-                cfg,
-                len(dataset),
-                get_world_size(),
-                epochs=flags.epochs,
-                iters=flags.iters,
-                batch_size=flags.batch_size,
-                auto_scale_lr=flags.auto_scale_lr,
-                settings=flags.settings,
-            )
+            plan = plan_run(cfg, flags, len(dataset))  # Refuses bad flags before any download.
+            if recipe and flags.pretrained is None:
+                prefer_whole_model(cfg, recipe, flags.settings, resumed or None)
+            start = start or find_initial_weights(cfg, was_resume_asked=bool(resume))
+            if recipe:
+                plan = fit_plan(cfg, flags, len(dataset), start) or plan
             if resumed:
                 check_resumed_step(resumed, plan.steps)
             dtype = _training_dtype(cfg, device)
-            start = start or find_initial_weights(cfg, was_resume_asked=bool(resume))
             plan = _fit_micro_batch(cfg, flags.settings, plan, start, dataset, device, dtype)
             plan.write_into(cfg)
             for loader in ("train_dataloader", "val_dataloader"):
