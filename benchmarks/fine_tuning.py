@@ -50,8 +50,8 @@ model = dict(
     auxiliary_head=dict(channels=32),
 )
 resize = dict(type="RandomResize", scale=(160, 120), ratio_range=(0.75, 1.33), keep_ratio=True)
-crop, flip = dict(type="RandomCrop", crop_size=(80, 80)), dict(type="RandomFlip", prob=0.5)
-train = [*_base_.train_pipeline[:2], resize, crop, flip, dict(type="PackSegInputs")]
+crop, mirror = dict(type="RandomCrop", crop_size=(80, 80)), dict(type="RandomFlip", prob=0.5)
+train = [*_base_.train_pipeline[:2], resize, crop, mirror, dict(type="PackSegInputs")]
 test = _base_.test_pipeline
 test[1]["scale"] = (160, 120)
 """,
