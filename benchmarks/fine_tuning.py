@@ -44,16 +44,16 @@ test = [read, resize, *_base_.test_pipeline[2:]]
     "segmentation": """
 _base_ = "shiftvit_mm::upernet_swin_t_ade20k.py"
 model = dict(
-    data_preprocessor=dict(size=(80, 80)),
+    data_preprocessor=dict(size=(56, 56)),
     backbone=dict(pad_small_map=False),
     decode_head=dict(channels=32),
     auxiliary_head=dict(channels=32),
 )
-resize = dict(type="RandomResize", scale=(160, 120), ratio_range=(0.75, 1.33), keep_ratio=True)
-crop, mirror = dict(type="RandomCrop", crop_size=(80, 80)), dict(type="RandomFlip", prob=0.5)
+resize = dict(type="RandomResize", scale=(120, 90), ratio_range=(0.75, 1.33), keep_ratio=True)
+crop, mirror = dict(type="RandomCrop", crop_size=(56, 56)), dict(type="RandomFlip", prob=0.5)
 train = [*_base_.train_pipeline[:2], resize, crop, mirror, dict(type="PackSegInputs")]
 test = _base_.test_pipeline
-test[1]["scale"] = (160, 120)
+test[1]["scale"] = (120, 90)
 """,
     "classification": """
 _base_ = "shiftvit_mm::swin_t_imagenet.py"

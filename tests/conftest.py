@@ -1,5 +1,7 @@
 import functools
 import os
+from urllib.parse import urlparse
+from urllib.request import urlopen
 
 # Before mmengine looks for a GPU: the tests compare bits on the CPU.
 # `check_gpu` tests a GPU.
@@ -9,6 +11,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import shiftvit_mm  # Must come before any task library.
+from shiftvit_mm.checkpoint import download
 from shiftvit_mm.tasks import task_named
 
 settings.register_profile(
@@ -20,6 +23,18 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("quick")
+
+
+@pytest.fixture(autouse=True)
+def no_outside_downloads(monkeypatch):
+    """A run goes on without public weights that it cannot fetch, which would hide the attempt."""
+
+    def open_local(request, **options):
+        if urlparse(request.full_url).hostname not in ("127.0.0.1", "localhost"):
+            pytest.fail(f"A test reached for {request.full_url}.")
+        return urlopen(request, **options)
+
+    monkeypatch.setattr(download, "urlopen", open_local)
 
 
 @pytest.fixture(scope="session")

@@ -55,6 +55,7 @@ def shrink(cfg):
     cfg.model.backbone.update(dict(arch=arch) if "arch" in cfg.model.backbone else arch)
     resize = cfg.test_dataloader.dataset.pipeline[1]
     resize.scale = tuple(side // 8 for side in resize.scale)
+    cfg.test_pipeline = cfg.test_dataloader.dataset.pipeline
     if "rcnn" in cfg.model.test_cfg:
         cfg.model.test_cfg.rpn.max_per_img //= 50
 
@@ -83,7 +84,7 @@ def published_and_ours(publish, name, photo=PHOTO, is_small=True):  # noqa: F811
     with torch.no_grad():  # Sure enough of some classes to pass the score threshold.
         for key, tensor in stock.named_parameters():
             if re.search(r"(fc_cls|conv_logits|conv_seg)\.weight|bias_table", key):
-                tensor.normal_(std=30 / tensor.shape[1] ** 0.5 if "fc_cls" in key else 1)
+                tensor.normal_(std=8 / tensor.shape[1] ** 0.5 if "fc_cls" in key else 1)
     tensors = in_authors_layout(stock.state_dict()) if name == CASCADE else stock.state_dict()
     # As mmcv 1 saved it.
     meta = dict(CLASSES=("of", "no", "use"), config="model = dict()", epoch=36)

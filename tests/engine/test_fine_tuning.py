@@ -82,7 +82,8 @@ def test_a_flag_or_a_key_overrides_its_part(given, expected):
 
 
 def test_a_config_with_its_own_length_keeps_its_plan():
-    assert fitted(COCO, 120, options={"train_cfg.max_epochs": 12})[0] is None
+    plan, cfg = fitted(COCO, 120, options={"train_cfg.max_epochs": 12})
+    assert (plan.steps, plan.batch_size, plan.lr, faster_layers(cfg)) == (96, 16, 1e-4, set())
 
 
 @pytest.mark.parametrize(
@@ -130,7 +131,7 @@ def test_small_photos_are_not_enlarged_far(shapes, tmp_path):
     (tmp_path / "mine.py").write_text(f"_base_ = 'shiftvit_mm::{IMAGENET}.py'")
     cfg = load_config(tmp_path / "mine.py")
     settings, task = user_settings(tmp_path / "mine.py", cfg, None), task_of(cfg)
-    for asked, size in ((None, 64), (96, 96)):
+    for asked, size in ((None, 128), (96, 96)):
         flags = TrainFlags(
             data=shapes("classification"),
             work_dir=tmp_path / str(size),

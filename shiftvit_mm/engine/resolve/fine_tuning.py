@@ -94,17 +94,17 @@ def plan_run(
     )
 
 
-def fit_plan(cfg: Config, flags: "TrainFlags", images: int, start: StartingPoint) -> Plan | None:
-    """Return the fitted plan, and give `cfg` its layers' rates. None if the user's config has one.
+def fit_plan(cfg: Config, flags: "TrainFlags", images: int, start: StartingPoint) -> Plan:
+    """Return the fitted plan, and give `cfg` its layers' rates.
 
     Args:
-        cfg: The config, fitted to the data.
+        cfg: The config, fitted to the data. One that sets its own length keeps its plan.
         flags: Each of these, and each key that the user has set, replaces its part of the rule.
         images: How many there are to train on.
         start: The initial weights. A resumed run keeps the plan that it began with.
     """
     if _sets_length(flags.settings):
-        return None
+        return plan_run(cfg, flags, images)
     if start.resumes and start.checkpoint:
         return _resumed_plan(cfg, flags, images, start.checkpoint.meta["config"])
     settings, cfg.fit_to_data = flags.settings, True
@@ -132,7 +132,8 @@ def _resumed_plan(
     """Return the plan of the checkpoint's config `earlier`, but for what the user gives anew."""
     settings, loop = flags.settings, earlier["train_cfg"]
     batch = earlier["auto_scale_lr"]["base_batch_size"]
-    plan = plan_run(cfg, flags, images, batch, loop["max_iters"])
+    # The batch stays, even if it now holds more than the data.
+    plan = plan_run(cfg, flags, max(images, batch), batch, loop["max_iters"])
     schedulers = earlier["param_scheduler"]
     if was_fitted := earlier.get("fit_to_data"):
         cfg.fit_to_data = True

@@ -11,9 +11,10 @@ from typing import Any
 
 import torch
 from mmengine import Config
-from mmengine.dist import all_gather_object
+from mmengine.dist import all_gather_object, get_world_size
 from mmengine.registry import DATASETS
 
+from ...checkpoint.zoo import ZooModel
 from ...data import prepare_data
 from ...data.spec import DataSpec
 from ...errors import UserError
@@ -114,12 +115,7 @@ def resolve_training(
                 check_resumed_data(resumed, data)
             cfg.pop("work_dir", None)  # The saved config can start other runs.
             dataset = _build_dataset(data.bind(cfg.train_dataloader.dataset))
-            plan = plan_run(cfg, flags, len(dataset))  # Refuses bad flags before any download.
-            if recipe and flags.pretrained is None:
-                prefer_whole_model(cfg, recipe, flags.settings, resumed or None)
-            start = start or find_initial_weights(cfg, was_resume_asked=bool(resume))
-            if recipe:
-                plan = fit_plan(cfg, flags, len(dataset), start) or plan
+            plan, start = _plan_and_start(cfg, flags, len(dataset), recipe, start, bool(resume))
             if resumed:
                 check_resumed_step(resumed, plan.steps)
             dtype = _training_dtype(cfg, device)
@@ -140,6 +136,22 @@ def resolve_training(
                 checkpoints=checkpoints,
                 start=start,
             )
+
+
+def _plan_and_start(
+    cfg: Config,
+    flags: TrainFlags,
+    images: int,
+    recipe: ZooModel | None,
+    resumed: StartingPoint | None,
+    was_resume_asked: bool,
+) -> tuple[Plan, StartingPoint]:
+    # A fitted plan depends on the start, but bad flags are refused before any download.
+    plan = plan_run(cfg, flags, images, batch_size=2 * get_world_size() if recipe else None)
+    if recipe and flags.pretrained is None:
+        prefer_whole_model(cfg, recipe, flags.settings, resumed.checkpoint if resumed else None)
+    start = resumed or find_initial_weights(cfg, was_resume_asked=was_resume_asked)
+    return fit_plan(cfg, flags, images, start) if recipe else plan, start
 
 
 def _fit_micro_batch(
