@@ -5,8 +5,10 @@ from wrapt import register_post_import_hook
 from . import (
     cpu_amp,
     cpu_distributed,
+    ddq_branches,
     external_bases,
     float32_boxes,
+    layer_decay,
     library_warnings,
     mmcv_ops,
     multimodal,
@@ -17,6 +19,9 @@ from . import (
 # Each patch is applied once its module is imported, at once if that has already happened.
 _PATCHES = {
     "mmcv": mmcv_ops.supply_missing_extension,
+    "mmdet.models.detectors.ddq_detr": ddq_branches.share_from_the_start,
+    "mmdet.engine.optimizers": layer_decay.accept_our_backbones,
+    "mmseg.engine.optimizers": layer_decay.accept_our_backbones,
     "mmengine.optim.optimizer.amp_optimizer_wrapper": cpu_amp.allow_cpu,
     "mmengine.runner": cpu_distributed.allow_cpu,
     "mmpretrain.utils.dependency": multimodal.disable_with_transformers_5,

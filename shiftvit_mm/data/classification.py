@@ -6,11 +6,14 @@ from typing import Any
 
 from mmengine import Config
 
+from ..errors import UserError
 from ..registry import DATASETS
-from ..utils.config import entries_in, path_in, type_of
+from ..utils.config import entries_in, metrics_in, path_in, type_of
 from .corpus import Corpus, Sample
 from .dataset import CorpusDataset
 from .source import Location
+
+_CIFAR_SIZE = 32
 
 
 @DATASETS.register_module()
@@ -44,10 +47,32 @@ def replaces_metric(metric: Mapping[str, Any]) -> bool:
 
 
 def fit_config(cfg: Config, corpus: Corpus, datasets: dict[str, dict[str, Any]]) -> list[str]:
+    if type_of(cfg.model) == "ImageToImageRetriever":
+        raise UserError(
+            "A retriever searches a gallery of images and predicts no class. Use an "
+            "ImageClassifier, or train it with `shiftvit-mm run mmpretrain::train.py CONFIG`."
+        )
     count = len(next(iter(datasets.values())).get("classes") or corpus.classes)
+    _read_from_files(
+        [dataset["pipeline"] for dataset in datasets.values() if "pipeline" in dataset]
+    )
+    notes = []
+    for key in (f"{name}_evaluator" for name in datasets):
+        if any(type_of(metric).startswith("VOC") for metric in metrics_in(cfg.get(key))):
+            cfg[key] = dict(type="Accuracy", topk=(1,))
+            notes = ["Each image has one class, so accuracy replaces the config's VOC metrics."]
     evaluators = [cfg.get(f"{name}_evaluator") for name in datasets]
     for entry in entries_in([cfg.model.get("head"), evaluators]):
         if "topk" in entry:
             ranks = [entry["topk"]] if isinstance(entry["topk"], int) else entry["topk"]
             entry["topk"] = tuple(rank for rank in ranks if rank < count) or (1,)
-    return []
+    return notes
+
+
+def _read_from_files(pipelines: list[list[dict[str, Any]]]) -> None:
+    """CIFAR and MNIST come as arrays of one size, so their recipes need not load or resize."""
+    for steps in pipelines:
+        if not any(type_of(step).startswith("Load") for step in steps):
+            is_resized = any("Resize" in type_of(step) for step in steps)
+            resize = [] if is_resized else [dict(type="Resize", scale=(_CIFAR_SIZE, _CIFAR_SIZE))]
+            steps[:0] = [dict(type="LoadImageFromFile"), *resize]

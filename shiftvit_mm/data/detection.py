@@ -8,12 +8,21 @@ from mmengine import Config
 
 from ..errors import UserError
 from ..registry import DATASETS
-from ..utils.config import entries_in, metrics_in, path_in, steps_named, type_of
+from ..utils.config import (
+    as_list,
+    entries_in,
+    metrics_in,
+    path_in,
+    steps_named,
+    switched_pipelines,
+    type_of,
+)
 from .corpus import Corpus, Sample, Split
 from .dataset import CorpusDataset
 from .detection_limit import COCO_LIMIT, HIGHEST_LIMIT, detection_limit
 from .formats.coco import CocoCorpus
 from .formats.coco_objects import coco_segmentation
+from .other_labels import fit_to_objects
 from .source import Location
 from .text import some
 
@@ -76,14 +85,15 @@ def replaces_metric(metric: Mapping[str, Any]) -> bool:
 
 
 def fit_config(cfg: Config, corpus: CocoCorpus, datasets: dict[str, dict[str, Any]]) -> list[str]:
-    notes = []
+    notes = fit_to_objects(cfg, corpus, is_trained="train" in datasets)
+    later = [hook[key] for hook, key in switched_pipelines(cfg)]
     predicts_masks = _predicts_masks(cfg)
     with_masks = predicts_masks and corpus.has_masks
     if predicts_masks and not with_masks:
         _remove_mask_head(cfg)
         notes.append("Most objects have no mask: the model learns and is scored on boxes only.")
     for name, dataset in datasets.items():
-        loader = cfg[f"{name}_dataloader"]
+        loader = [cfg[f"{name}_dataloader"], later if name == "train" else None]
         for step in steps_named("LoadAnnotations", loader):
             # The metric has its own masks, so validation never draws them at full size.
             if step.get("with_mask") and (name != "train" or not with_masks):
@@ -108,6 +118,8 @@ def fit_config(cfg: Config, corpus: CocoCorpus, datasets: dict[str, dict[str, An
 
 
 def _predicts_masks(cfg: Config) -> bool:
+    if cfg.model.get("panoptic_head"):
+        return True
     if cfg.model.get("roi_head"):
         return bool(cfg.model.roi_head.get("mask_head"))
     metrics = metrics_in([cfg.get("val_evaluator"), cfg.get("test_evaluator")])
@@ -124,9 +136,11 @@ def _remove_mask_head(cfg: Config) -> None:
 
 def _evaluator(stock: Any, dataset: dict[str, Any], with_masks: bool) -> dict[str, Any]:
     old = next(iter(metrics_in(stock)), {})
+    kinds = ["bbox", "segm"] if with_masks and "segm" in old.get("metric", "segm") else ["bbox"]
     return dict(
         type="shiftvit_mm.CocoMetric",
         source=dataset["source"],
-        metric=["bbox", "segm"] if with_masks and "segm" in old.get("metric", "segm") else ["bbox"],
+        # SOLO gives no boxes, and a box AP of 0 must not choose best.pth.
+        metric=["segm"] if with_masks and as_list(old.get("metric")) == ["segm"] else kinds,
         **{key: old[key] for key in ("classwise", "prefix") if old.get(key)},
     )

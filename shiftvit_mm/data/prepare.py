@@ -28,6 +28,7 @@ from .reading import expected_layouts, find_source, read_corpus
 from .report import make_report, summary_lines
 from .source import Source
 from .spec import DataSpec
+from .switched_pipelines import apply_to_switched_pipelines
 from .text import clean_name, printable, read_lines
 
 _SAMPLE_IMAGES = 8
@@ -163,7 +164,7 @@ def prepare_data(
     entries = {name: holder["dataset"] for name, holder in holders.items()}
     notes += spec.fit_config(cfg, corpus, entries)
     _apply_choices(cfg, choices, corpus)
-    set_class_count(cfg, len(classes))
+    notes += set_class_count(cfg, len(classes))
     add_imports(cfg, *spec.imports)
     for name in spec.imports:
         import_module(name)
@@ -202,6 +203,7 @@ def _apply_choices(cfg: Config, choices: Choices, corpus: Corpus) -> None:
     # A small shift is part of the recipe for square images, which it was never meant to crop.
     is_square = all((s.sizes[:, 0] == s.sizes[:, 1]).all() for s in corpus.splits.values())
     choices.apply(cfg, keep_shifts=is_square)
+    apply_to_switched_pipelines(choices, cfg, keep_shifts=is_square)
     for entry in entries_in([cfg.get(f"{name}_dataloader") for name in ("train", "val", "test")]):
         if "source" in entry:
             entry.pop("choices", None)

@@ -42,8 +42,9 @@ class Detections(Result):
         # Heads that predict masks alone, such as SOLO's, leave the boxes out or at zero.
         has_boxes = masks is None or ("bboxes" in found and found.bboxes.any())
         boxes = found.bboxes if has_boxes else _enclosing_boxes(found.masks)
-        names = [classes.names[label] for label in found.labels]
-        unsorted = cls(image, classes, names, found.scores, found.labels, boxes, masks)
+        labels = found.labels.astype(np.int64)  # CrowdDet's are floats.
+        names = [classes.names[label] for label in labels]
+        unsorted = cls(image, classes, names, found.scores, labels, boxes, masks)
         return unsorted._take(np.argsort(-found.scores, kind="stable"))
 
     def __len__(self) -> int:

@@ -1,6 +1,7 @@
 """Build a config's model inside its library's scope."""
 
 import copy
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -64,6 +65,8 @@ def config_errors(part: str) -> Iterator[None]:
         raise
     except (AssertionError, KeyError, TypeError, ValueError) as error:
         reason = str(error.args[0]).partition(" Please check whether")[0] if error.args else ""
+        if re.match(r"(ShiftViT|SwinTransformer)\.__init__.* unexpected keyword", reason):
+            reason += ". To replace another backbone, give `_delete_=True` beside its type"
         raise UserError(
             f"The config's {part} cannot be built: {reason or type(error).__name__} "
             "(check the config and --cfg-options)."

@@ -6,6 +6,12 @@ from typing import Any
 
 from mmengine import Config
 
+from ..errors import UserError
+
+_SWITCHED_PIPELINES = ("switch_pipeline", "train_pipeline")
+# These parts, by key or type, tell apart something else: objects from background, stuff or edges.
+_OTHER_CLASSES = ("backbone", "rpn_head", "semantic_head", "STDCHead")
+
 
 def entries_in(node: Any) -> Iterator[dict[str, Any]]:
     """Yield every dict at any depth of a config's node."""
@@ -64,15 +70,52 @@ def path_in(dataset: Mapping[str, Any], name: str | None) -> str:
     return str(Path(dataset.get("data_root") or "", name or "").absolute())
 
 
-def set_class_count(cfg: Config, count: int) -> None:
-    for name, part in cfg.model.items():
-        # A region proposal head tells objects from background, whatever their classes.
-        if name not in ("backbone", "rpn_head"):
-            for entry in entries_in(part):
-                if "num_classes" in entry:
-                    entry["num_classes"] = count
+def switched_pipelines(cfg: Config) -> list[tuple[dict[str, Any], str]]:
+    """Return what holds each pipeline that a hook switches to later in training, with its key."""
+    hooks = entries_in(cfg.get("custom_hooks"))
+    return [(hook, key) for hook in hooks for key in _SWITCHED_PIPELINES if hook.get(key)]
+
+
+def set_class_count(cfg: Config, count: int) -> list[str]:
+    """Fit a model's heads and their losses to `count` classes. Returns notes for the console."""
+    notes = [note for name, part in cfg.model.items() for note in _fit_classes(name, part, count)]
     if "num_classes" in (cfg.get("data_preprocessor") or {}):
         cfg.data_preprocessor["num_classes"] = count
+    return list(dict.fromkeys(notes))
+
+
+def _fit_classes(name: str, node: Any, count: int, old: int | None = None) -> Iterator[str]:
+    """`old` is the count that the nearest head around `node` had."""
+    for entry in filter(lambda item: isinstance(item, dict), as_list(node)):
+        if name in _OTHER_CLASSES or type_of(entry) in _OTHER_CLASSES:
+            continue
+        if "num_things_classes" in entry:
+            old = entry["num_things_classes"] + entry.get("num_stuff_classes", 0)
+            if old != count:
+                entry.update(num_things_classes=count, num_stuff_classes=0)
+        elif "num_classes" in entry:
+            old, entry["num_classes"] = entry["num_classes"], count
+        if old is not None and isinstance(entry.get("class_weight"), list | tuple):
+            yield from _fit_class_weights(name, entry, count, old)
+        for key, child in entry.items():
+            yield from _fit_classes(key, child, count, old)
+
+
+def _fit_class_weights(name: str, loss: dict[str, Any], count: int, old: int) -> Iterator[str]:
+    weights = list(loss["class_weight"])
+    # A softmax over objects has one more weight, for "no object".
+    extra = int(name == "loss_cls" and not loss.get("use_sigmoid"))
+    if len(weights) == count + extra:
+        return
+    if len(weights) != old + extra:
+        raise UserError(
+            f"{name}.class_weight has {len(weights)} weights. Give {count + extra}: one for each "
+            f"class of the data{' and one for no object' * extra}."
+        )
+    is_uniform = len(set(weights[:old])) == 1
+    loss["class_weight"] = [weights[0] if is_uniform else 1.0] * count + weights[old:]
+    if not is_uniform:
+        yield f"The config's class_weight is for {old} other classes, so all count alike."
 
 
 def add_imports(cfg: Config, *modules: str) -> None:

@@ -96,7 +96,7 @@ def test_an_impossible_request_is_explained(name, processes, request_, message):
     ("options", "message"),
     [
         ({"train_cfg.max_epoch": 3}, "no setting 'max_epoch'"),
-        ({"param_scheduler": [dict(type="ExponentialLR", gamma=0.9)]}, "ExponentialLR"),
+        ({"param_scheduler": [dict(type="ReduceOnPlateauLR")]}, "ReduceOnPlateauLR"),
     ],
 )
 def test_a_setting_that_would_be_ignored_is_refused(options, message):
@@ -128,3 +128,55 @@ def test_repeated_augmentation_shows_a_third_of_the_photos_three_times():
     counts = Counter(index for draw in draws for index in draw.indices)
     assert list(counts.values()) == [3] * 1024
     assert all(len(set(draw.indices)) == 128 for draw in draws)
+
+
+def planned(options, images=160, **flags):
+    """The plan of a changed COCO recipe, once its saved config is seen to repeat it."""
+    cfg = load_config(recipe(COCO), options)
+    plan = make_plan(cfg, images, 1, **flags)
+    plan.write_into(cfg)
+    assert make_plan(cfg, images, 1) == plan
+    return plan
+
+
+def test_later_validation_intervals_and_the_hooks_epochs_follow_a_changed_length():
+    plan = planned({"train_cfg": dict(val_interval=4, dynamic_intervals=[(11, 1)])}, epochs=24)
+    assert list(filter(plan.validates_at, range(241))) == [80, 160, 200, 220, 240]
+    assert [plan.schedule_epoch(step) for step in (0, 19, 20, 239)] == [0, 0, 1, 11]
+
+
+@pytest.mark.parametrize(
+    ("scheduler", "expected"),
+    [
+        (dict(type="ExponentialLR", gamma=0.5), {0: 1, 20: 0.5, 60: 0.125}),
+        (
+            dict(type="CosineRestartLR", periods=[4, 8], restart_weights=[1, 0.5], eta_min=0),
+            {0: 1, 40: 0.5, 80: 0.5, 160: 0.25},
+        ),
+        (dict(type="OneCycleLR", eta_max=1e-3, total_steps=12), {0: 0.4, 71: 10, 239: 4e-5}),
+        (dict(type="ConstantLR", by_epoch=False, factor=0.5, end=500), {0: 0.5, 22: 0.5, 24: 1}),
+    ],
+)
+def test_other_schedulers_stretch_too(scheduler, expected):
+    rates = learning_rates(planned({"param_scheduler": [scheduler]}, epochs=24))
+    assert {step: rates[step] / 1e-4 for step in expected} == pytest.approx(expected)
+
+
+@given(iters=st.integers(1, 30), share=st.sampled_from([0.1, 0.25, 0.5]))
+def test_one_cycle_fits_any_length(iters, share):
+    cycle = dict(type="OneCycleLR", eta_max=1.0, pct_start=share)
+    rates = learning_rates(planned({"param_scheduler": [cycle]}, iters=iters))
+    assert all(0 < rate <= 1 for rate in rates)
+
+
+@pytest.mark.parametrize(("iters", "momentum"), [(2, 0.5), (1000, 0.01), (100_000, 4e-5)])
+def test_an_average_forgets_the_first_weights_within_the_run(iters, momentum):
+    plan = planned({"custom_hooks": [dict(type="EMAHook", momentum=4e-5)]}, iters=iters)
+    assert plan.hooks[0]["momentum"] == pytest.approx(momentum)
+
+
+def test_class_aware_sampling_shows_each_class_as_often():
+    classes = [np.array([0]), np.arange(1, 64)]
+    sampler = StepSampler(64, make_plan(recipe(COCO), 64, 1, epochs=1), 0, images_by_class=classes)
+    counts = Counter(index for draw in sampler for index in draw.indices)
+    assert (counts.pop(0), set(counts.values())) == (32, {1})

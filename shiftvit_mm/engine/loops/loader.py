@@ -2,6 +2,7 @@
 
 import math
 import signal
+from collections import defaultdict
 from collections.abc import Callable, Generator
 from dataclasses import replace
 from functools import partial
@@ -18,11 +19,18 @@ from ...data.images import UnreadableImageError
 from ...errors import UserError
 from ...utils.config import type_of
 from ..resolve.plan import STOCK_TRAINING, Plan
+from .pipelines import SwitchablePipeline, refill_mixing_caches
 from .sampler import MicroBatch, StepSampler, seed_everything
 from .shared_sizes import share_random_sizes
 from .stop_signals import stop_signals
 
-_SAMPLERS = ("DefaultSampler", "InfiniteSampler", "RepeatAugSampler")
+_SAMPLERS = (
+    "DefaultSampler",
+    "InfiniteSampler",
+    "RepeatAugSampler",
+    "ClassAwareSampler",
+    "SequentialSampler",
+)
 _MOST_STAND_INS = 20
 
 
@@ -52,7 +60,12 @@ class TrainLoader:
             if entry and type_of(entry) not in known:
                 raise UserError(f"{entry['type']} cannot resume mid-epoch. {STOCK_TRAINING}")
         repeated = type_of(sampling) == "RepeatAugSampler"
-        self.dataset, self.device = dataset, device
+        is_class_aware = type_of(sampling) == "ClassAwareSampler"
+        self.dataset, self.device, self._by_size = dataset, device, by_size
+        self._pipeline = SwitchablePipeline(dataset)
+        # As on torch's loader: a hook that edits the dataset clears `_iterator`, for new workers.
+        self.persistent_workers = settings.get("persistent_workers", False)
+        self._iterator: Any = None
         self.num_workers = settings.get("num_workers", 0)
         self._prefetch = settings.get("prefetch_factor") or max(
             2, math.ceil(plan.accumulation / max(self.num_workers, 1))
@@ -63,16 +76,26 @@ class TrainLoader:
             plan,
             seed,
             get_rank(),
-            shuffle=sampling.get("shuffle", True),
+            shuffle=sampling.get("shuffle", True) and type_of(sampling) != "SequentialSampler",
             repeats=sampling.get("num_repeats", 3) if repeated else 1,
             aspect_ratios=aspect_ratios(dataset) if grouping else None,
             by_size=by_size,
+            images_by_class=images_by_class(dataset) if is_class_aware else (),
+            draws_per_class=sampling.get("num_sample_class", 1),
         )
         self._shared_steps = share_random_sizes(dataset) if by_size else []
         self.collate = collate_function(settings)
 
     def __len__(self) -> int:
         return self.sampler.plan.steps_per_epoch
+
+    @property
+    def keeps_workers(self) -> bool:
+        """Whether the open stream may go on into the next epoch."""
+        return self.persistent_workers and self._iterator is not None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_iterator": None}  # Spawned workers get a pickled copy.
 
     def __getitem__(self, micro_batch: MicroBatch) -> tuple[MicroBatch, Any]:
         """Load and augment one micro-batch. Workers call this.
@@ -83,12 +106,18 @@ class TrainLoader:
         for step in self._shared_steps:
             step.draw_seed()
         unreadable: list[str] = []
+        refill_mixing_caches(self.dataset, lambda i: load_sample(self.dataset, i, unreadable))
         samples = [load_sample(self.dataset, index, unreadable) for index in micro_batch.indices]
         data = None if any(sample is None for sample in samples) else self.collate(samples)
         return micro_batch._replace(unreadable=tuple(unreadable)), data
 
     def stream(self, first_step: int) -> Generator[tuple[MicroBatch, Any], None, None]:
         """Yield `(micro_batch, data)` from `first_step` on. Closing it ends the workers."""
+        if self._pipeline.follow_switch() and self._by_size:
+            self._shared_steps = share_random_sizes(self.dataset)
+        return self._stream(first_step)
+
+    def _stream(self, first_step: int) -> Generator[tuple[MicroBatch, Any], None, None]:
         workers = self.num_workers
         loader: DataLoader[Any] = DataLoader(
             cast(Dataset[Any], self),
@@ -101,9 +130,11 @@ class TrainLoader:
             pin_memory=self._pins,
         )
         iterator: Any = iter(loader)
+        self._iterator = iterator
         try:
             yield from iterator
         finally:
+            self._iterator = None
             if workers:  # They ignore the SIGTERM that would otherwise end them at exit.
                 iterator._shutdown_workers()
 
@@ -129,6 +160,14 @@ def aspect_ratios(dataset: Any) -> np.ndarray:
         return np.asarray(dataset.aspect_ratios)
     infos = map(dataset.get_data_info, range(len(dataset)))
     return np.array([info["width"] / info["height"] for info in infos])
+
+
+def images_by_class(dataset: Any) -> list[np.ndarray]:
+    found = defaultdict(list)
+    for index in range(len(dataset)):
+        for label in set(dataset.get_cat_ids(index)):
+            found[label].append(index)
+    return [np.array(found[label]) for label in sorted(found)]
 
 
 def _unchanged(batch: Any) -> Any:

@@ -4,8 +4,9 @@ A run can therefore start at any step, with any number of workers, and read exac
 unbroken run would, and no random state needs saving.
 """
 
+import math
 import random
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -53,6 +54,9 @@ class StepSampler(Sampler[MicroBatch]):
     aspect_ratios: np.ndarray | None = None
     by_size: bool = False
     first_step: int = 0
+    # With these, each class in turn gives `draws_per_class` of its images.
+    images_by_class: Sequence[np.ndarray] = ()
+    draws_per_class: int = 1
 
     def __len__(self) -> int:
         return (self.plan.steps - self.first_step) * self.plan.accumulation
@@ -67,11 +71,20 @@ class StepSampler(Sampler[MicroBatch]):
                 seeds = np.random.SeedSequence((self.seed, 1, step, slot)).generate_state(2)
                 yield MicroBatch(order[position, slot].tolist(), *seeds.tolist())
 
+    def _class_aware_order(self, generator: np.random.Generator) -> np.ndarray:
+        classes = generator.permutation(len(self.images_by_class))
+        turns = math.ceil(self.images / (len(classes) * self.draws_per_class))
+        shape = (turns, self.draws_per_class)
+        draws = [np.resize(generator.permutation(self.images_by_class[c]), shape) for c in classes]
+        return np.stack(draws, axis=1).ravel()[: self.images]
+
     def _epoch_order(self, epoch: int) -> np.ndarray:
         """Sample indices, by step, micro-batch and place. The last step wraps around."""
         plan = self.plan
         generator = np.random.default_rng((self.seed, 0, epoch))
         order = generator.permutation(self.images) if self.shuffle else np.arange(self.images)
+        if self.images_by_class:
+            order = self._class_aware_order(generator)
         if self.repeats > 1:
             order = order.repeat(self.repeats)
         order = np.resize(order, plan.steps_per_epoch * plan.batch_size)

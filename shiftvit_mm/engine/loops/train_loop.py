@@ -19,6 +19,7 @@ from ...utils.console import progress_bar, say
 from ...utils.files import write_json
 from ..resolve.plan import Plan
 from ..work_dir.train_state import TrainState
+from .hooks import UnsavedStateHook, refuse_idle_hooks
 from .loader import TrainLoader
 from .step import Gradient, mean_over_processes
 from .stop_signals import StopRequest
@@ -38,7 +39,8 @@ class TrainLoop(BaseLoop):
         self.plan = plan
         self.iter = 0
         self.max_iters = plan.steps
-        self.max_epochs = math.ceil(plan.steps / plan.steps_per_epoch)
+        self.epoch = 0  # Of the recipe, so that its hooks follow a stretched schedule.
+        self.max_epochs = plan.schedule_epochs or math.ceil(plan.steps / plan.steps_per_epoch)
         self.stop_training = False  # mmengine's EarlyStoppingHook sets this too.
         self._stop = StopRequest()
         self._skipped_in_a_row = 0
@@ -46,14 +48,13 @@ class TrainLoop(BaseLoop):
         self._unreadable: set[str] = set()
         self._last_data: Any = None
         self._lacks_images = False
-
-    @property
-    def epoch(self) -> int:
-        return self.iter // self.plan.steps_per_epoch
+        refuse_idle_hooks(runner)
+        runner.register_hook(UnsavedStateHook())
 
     def run(self, state: TrainState) -> dict[str, float]:
         self._state = state
         self._scores: dict[str, float] = {}
+        self.epoch = self.plan.schedule_epoch(self.iter)
         self.runner.call_hook("before_train")
         try:
             with self._stop.listening():
@@ -72,20 +73,34 @@ class TrainLoop(BaseLoop):
         with progress_bar(
             total=self.max_iters, initial=self.iter, desc="train", unit="step"
         ) as bar:
-            while self.iter < self.max_iters and not self.stop_training:
-                self._run_epochs(bar)
+            if self._goes_on:
+                self.runner.call_hook("before_train_epoch")
+                while self._goes_on:
+                    self._run_stream(bar)
+                self.runner.call_hook("after_train_epoch")
 
-    def _run_epochs(self, bar: Any) -> None:
+    @property
+    def _goes_on(self) -> bool:
+        return self.iter < self.max_iters and not self.stop_training
+
+    def _run_stream(self, bar: Any) -> None:
         """Train until the end, or until a hook may have changed the dataset under the workers."""
         epoch_hooks = any(_acts_per_epoch(hook) for hook in self.runner.hooks)
-        self.runner.call_hook("before_train_epoch")
         self.runner.model.train()
         with closing(self.dataloader.stream(self.iter)) as batches:
-            while self.iter < self.max_iters and not self.stop_training:
+            while self._goes_on:
                 self._run_step(batches, bar)
-                if epoch_hooks and self.iter % self.plan.steps_per_epoch == 0:
+                if self._begin_epochs() and epoch_hooks and not self.dataloader.keeps_workers:
                     break
-        self.runner.call_hook("after_train_epoch")
+
+    def _begin_epochs(self) -> bool:
+        """Tell the hooks of each epoch that has begun: a short run passes several in a step."""
+        begun = range(self.epoch, self.plan.schedule_epoch(self.iter)) if self._goes_on else ()
+        for _ in begun:
+            self.runner.call_hook("after_train_epoch")
+            self.epoch += 1
+            self.runner.call_hook("before_train_epoch")
+        return bool(begun)
 
     def _run_step(self, batches: Iterator[Any], bar: Any) -> None:
         runner, state = self.runner, self._state

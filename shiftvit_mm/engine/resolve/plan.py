@@ -1,16 +1,21 @@
 """Fit a recipe to the data, the processes and the user's flags, counting in optimizer steps."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from mmengine import Config
 
 from ...errors import UserError
+from ...utils.config import as_list
 from ...utils.user_settings import UserSettings
+from .hooks import hooks_in_steps
 from .schedule import schedulers_in_steps
 
-_LOOP_KEYS = {"type", "_scope_", "by_epoch", "max_epochs", "max_iters", "val_interval", "val_begin"}
+_LOOP_KEYS = {
+    *("type", "_scope_", "by_epoch", "max_epochs", "max_iters"),
+    *("val_interval", "val_begin", "dynamic_intervals"),
+}
 _STOCK_LOOPS = {None, "EpochBasedTrainLoop", "IterBasedTrainLoop"}
 _SHORTEST_SCALED_INTERVAL = 100
 _LONGEST_LOG_INTERVAL = 50
@@ -20,7 +25,11 @@ STOCK_TRAINING = "Train this config with its library's own script, through `shif
 
 @dataclass(frozen=True)
 class Plan:
-    """`batch_size` images make one optimizer step; a process holds `micro_batch` at a time."""
+    """`batch_size` images make one optimizer step; a process holds `micro_batch` at a time.
+
+    `later_val_intervals` replace `val_interval`, each from its step on. `schedule_epochs` is the
+    length of a recipe that counts in epochs: those are what its hooks go by, however long the run.
+    """
 
     batch_size: int
     micro_batch: int
@@ -33,6 +42,9 @@ class Plan:
     log_interval: int
     lr: float
     schedulers: list[dict[str, Any]]
+    later_val_intervals: tuple[tuple[int, int], ...] = ()
+    schedule_epochs: int | None = None
+    hooks: list[Any] = field(default_factory=list)
 
     @property
     def accumulation(self) -> int:
@@ -45,8 +57,15 @@ class Plan:
         return [size for size in range(share, 0, -1) if share % size == 0]
 
     def validates_at(self, step: int) -> bool:
-        due = step >= max(self.val_begin, 1) and step % self.val_interval == 0
+        begun = [interval for first, interval in self.later_val_intervals if step >= first]
+        due = step >= max(self.val_begin, 1) and step % [self.val_interval, *begun][-1] == 0
         return due or step == self.steps
+
+    def schedule_epoch(self, step: int) -> int:
+        """The epoch of the recipe that `step` stands for, from 0."""
+        if self.schedule_epochs is None:
+            return step // self.steps_per_epoch
+        return step * self.schedule_epochs // self.steps
 
     def describe(self) -> str:
         return (
@@ -68,6 +87,12 @@ class Plan:
             val_interval=self.val_interval,
             val_begin=self.val_begin,
         )
+        if self.later_val_intervals:  # mmengine begins each one step before its milestone.
+            cfg.train_cfg.dynamic_intervals = [(s + 1, n) for s, n in self.later_val_intervals]
+        if self.schedule_epochs:
+            cfg.schedule_epochs = self.schedule_epochs
+        if self.hooks:
+            cfg.custom_hooks = self.hooks
         saving = checkpoint_hook(cfg) | dict(by_epoch=False, interval=self.save_interval)
         logging = dict(type="LoggerHook", interval=self.log_interval, log_metric_by_epoch=False)
         cfg.default_hooks = {
@@ -122,6 +147,11 @@ def make_plan(
             return math.ceil(count * steps_per_epoch * max(stretch, 1))
         return min(count, max(math.ceil(count * stretch), _SHORTEST_SCALED_INTERVAL))
 
+    def to_step(point: int) -> int:
+        return round(point * steps_per_unit * stretch)
+
+    stretched_iter = steps_per_iter * (1 if by_epoch else stretch)
+    val_begin = loop.get("val_begin", 1)
     val_interval = interval(loop.get("val_interval", 1 if by_epoch else 1000), by_epoch)
     saving = checkpoint_hook(cfg)
     logging = settings.sets("default_hooks.logger.interval") and cfg.default_hooks.logger
@@ -133,7 +163,15 @@ def make_plan(
         steps=steps,
         steps_per_epoch=steps_per_epoch,
         val_interval=val_interval,
-        val_begin=loop.get("val_begin", 1) * (steps_per_epoch if by_epoch else 1),
+        val_begin=to_step(val_begin)
+        if val_begin > 1
+        else val_begin * (steps_per_epoch if by_epoch else 1),
+        later_val_intervals=tuple(
+            (to_step(milestone - 1), interval(count, by_epoch))
+            for milestone, count in sorted(map(tuple, loop.get("dynamic_intervals") or ()))
+        ),
+        schedule_epochs=length if by_epoch else cfg.get("schedule_epochs"),
+        hooks=hooks_in_steps(cfg.get("custom_hooks") or [], steps, stretched_iter, settings),
         save_interval=interval(saving["interval"], saving.get("by_epoch", True))
         if saving.get("interval", 0) > 0
         else val_interval,
@@ -143,7 +181,7 @@ def make_plan(
             cfg.get("param_scheduler") or [],
             steps=steps,
             steps_per_epoch=steps_per_epoch * stretch,
-            steps_per_iter=steps_per_iter * (1 if by_epoch else stretch),
+            steps_per_iter=stretched_iter,
             lr_scale=batch_size / recipe_batch,
             shorten_warmup=by_epoch,
         ),
@@ -161,7 +199,7 @@ def _check_request(cfg: Config, **counts: int | None) -> None:
     if unknown := set(loop) - _LOOP_KEYS:
         raise UserError(
             f"train_cfg has no setting {min(unknown)!r} here. It takes max_epochs or max_iters, "
-            "val_interval and val_begin."
+            "val_interval, val_begin and dynamic_intervals."
         )
     if ("max_epochs" in loop) == ("max_iters" in loop):
         raise UserError("train_cfg needs one of max_epochs and max_iters. Use --epochs or --iters.")
@@ -172,6 +210,11 @@ def _check_request(cfg: Config, **counts: int | None) -> None:
     settings = {f"--{name.replace('_', '-')}": count for name, count in counts.items()}
     settings |= {f"train_cfg.{k}": loop.get(k) for k in ("max_epochs", "max_iters", "val_interval")}
     settings["train_dataloader.batch_size"] = cfg.train_dataloader.batch_size
+    settings["schedule_epochs"] = cfg.get("schedule_epochs")
+    for index, pair in enumerate(as_list(loop.get("dynamic_intervals"))):
+        if len(as_list(pair)) != 2:
+            raise UserError("train_cfg.dynamic_intervals must be pairs of milestone and interval.")
+        settings[f"The interval of train_cfg.dynamic_intervals.{index}"] = pair[1]
     for name, count in settings.items():
         if count is not None and (not isinstance(count, int) or count < 1):
             raise UserError(f"{name} must be a whole number from 1 up, not {count!r}.")

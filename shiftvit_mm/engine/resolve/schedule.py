@@ -2,13 +2,19 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from itertools import accumulate, pairwise
 from typing import Any
+
+import numpy as np
 
 from ...errors import UserError
 from ...utils.config import type_of
 
-_KNOWN = re.compile(r"(Linear|QuadraticWarmup|Constant|MultiStep|Step|CosineAnnealing|Poly)[LMP]")
-_WARMUPS = ("Linear", "QuadraticWarmup")
+_KNOWN = re.compile(
+    "(Linear|QuadraticWarmup|Constant|MultiStep|Step|CosineAnnealing|CosineRestart|Poly|"
+    "Exponential|OneCycle)(LR|Momentum|ParamScheduler|WeightDecay)"
+)
+_WARMUPS = ("Linear", "QuadraticWarmup", "Constant")
 _LONGEST_WARMUP_SHARE = 0.1
 
 
@@ -46,16 +52,32 @@ def schedulers_in_steps(
         new.pop("convert_to_iter_based", None)
         for key in {"begin", "end"} & set(scheduler):
             new[key] = to_step(scheduler[key], by_epoch)
-        for key in {"T_max", "step_size"} & set(scheduler):
-            new[key] = max(1, to_step(scheduler[key], by_epoch))
+        for key in {"T_max", "step_size", "total_steps"} & set(scheduler):
+            new[key] = scheduler[key] and max(1, to_step(scheduler[key], by_epoch))
         if "milestones" in new:
             new["milestones"] = [max(1, to_step(point, by_epoch)) for point in new["milestones"]]
-        if new.get("eta_min") and type_of(new).endswith("LR"):
-            new["eta_min"] *= lr_scale
+        if "periods" in new:  # Rounding each period would let the restarts drift.
+            ends = [to_step(end, by_epoch) for end in accumulate(new["periods"], initial=0)]
+            new["periods"] = [max(1, end - start) for start, end in pairwise(ends)]
+        if _family(new) == "Exponential":
+            new["gamma"] **= 1 / (steps_per_epoch if by_epoch else steps_per_iter)
+        if _family(new) == "OneCycle":
+            _fit_cycle(new)
+        if "LR" in type_of(new) or new.get("param_name") == "lr":
+            for key in filter(new.get, ("eta_min", "eta_max")):
+                new[key] = np.multiply(new[key], lr_scale).tolist()
         # A ramp of one step would set its first value and never leave it.
         if new["end"] - new["begin"] >= (2 if _family(scheduler) in _WARMUPS else 1):
             converted.append(new)
     return converted
+
+
+def _fit_cycle(cycle: dict[str, Any]) -> None:
+    """mmengine raises an error past `total_steps`, and divides by zero in a rise of one step."""
+    length = cycle.get("total_steps") or cycle["end"] - cycle["begin"]
+    cycle["end"] = min(cycle["end"], cycle["begin"] + length)
+    if cycle.get("pct_start", 0.3) * length == 1:
+        cycle["pct_start"] = 0.999 / length
 
 
 def _family(scheduler: Mapping[str, Any]) -> str:
@@ -63,7 +85,7 @@ def _family(scheduler: Mapping[str, Any]) -> str:
     if known is None:
         raise UserError(
             f"The scheduler {scheduler.get('type')} cannot be restated in optimizer steps. Use a "
-            "linear, constant, step, cosine or polynomial one, or train with the library's own "
-            "script, through `shiftvit-mm run`."
+            "linear, constant, step, cosine, polynomial, exponential or one-cycle one, or train "
+            "with the library's own script, through `shiftvit-mm run`."
         )
     return known[1]

@@ -10,7 +10,7 @@ from typing import Any
 from mmengine import Config
 
 from ...errors import UserError, did_you_mean
-from ...utils.config import flatten, type_of
+from ...utils.config import entries_in, flatten, type_of
 from ...utils.config_keys import (
     TOP_LEVEL_KEYS,
     copies_of,
@@ -66,9 +66,11 @@ _TYPES = {
     "val_cfg": ("", "ValLoop"),
     "test_cfg": ("", "TestLoop"),
 }
+# Twins and DNLNet have these in `paramwise_cfg`, where nothing reads them.
+_MISSPELT_RULES = {"_delete", "wd_mult"}
 # The data check turns these into the `source` of our dataset and metric.
 _DATA_LOCATION = re.compile(r"\.(data_root|ann_file|data_prefix|split|type)\b")
-_RESTATED = re.compile(r"\.(metainfo|classes|metric|topk|pipeline|_delete_)\b")
+_RESTATED = re.compile(r"\.(metainfo|classes|metric|topk|\w*pipeline|_delete_)\b")
 
 
 def check_settings(cfg: Config, settings: UserSettings) -> None:
@@ -90,6 +92,16 @@ def check_settings(cfg: Config, settings: UserSettings) -> None:
     for key in settings.changed:
         if re.match(r"model\.(train|test)_cfg\.", key) and not imports_user_code(cfg):
             _check_model_setting(cfg.default_scope, key)
+
+
+def drop_stock_slips(cfg: Config, settings: UserSettings) -> None:
+    """Mend what the libraries' own configs get wrong, and mmengine lets pass."""
+    for key in _MISSPELT_RULES - {key.rpartition(".")[2] for key in settings.changed}:
+        for rules in entries_in((cfg.get("optim_wrapper") or {}).get("paramwise_cfg")):
+            rules.pop(key, None)
+    for key, value in (cfg.get("train_cfg") or {}).items():
+        if isinstance(value, float) and value.is_integer():
+            cfg.train_cfg[key] = int(value)
 
 
 def check_overrides_hold(cfg: Config, settings: UserSettings, *, has_data_flag: bool) -> None:

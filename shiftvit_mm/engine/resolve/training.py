@@ -31,12 +31,13 @@ from ..logs.choice import check_trackers
 from ..spec import TrainingSpec
 from ..work_dir.checkpoints import CheckpointStore
 from ..work_dir.folders import lock_work_dir
+from .backbone_swap import fit_to_our_backbone
 from .fine_tuning import fit_plan, fitted_image_size, plan_run, recipe_to_fit
 from .memory import largest_micro_batch
 from .plan import Plan, check_batch_statistics, checkpoint_hook
 from .resuming import check_resumed_classes, check_resumed_data, check_resumed_step, is_run_on
 from .run import Run
-from .settings import check_overrides_hold, check_settings
+from .settings import check_overrides_hold, check_settings, drop_stock_slips
 from .starting_point import (
     StartingPoint,
     choose_pretrained,
@@ -84,6 +85,8 @@ def resolve_training(
         spec: The task's part for the engine.
     """
     check_settings(cfg, flags.settings)
+    drop_stock_slips(cfg, flags.settings)
+    fit_to_our_backbone(cfg, flags.settings)
     _apply_flags(cfg, flags)
     _drop_other_runs_folders(cfg)
     check_trackers(cfg)

@@ -24,7 +24,11 @@ def optimizer_state(
             to_builtins({key: value for key, value in group.items() if key != "params"})
             for group in wrapper.param_groups
         ],
-        "schedulers": [scheduler.state_dict() for scheduler in schedulers],
+        # A one-cycle scheduler counts one of its own methods as state.
+        "schedulers": [
+            {key: value for key, value in scheduler.state_dict().items() if not callable(value)}
+            for scheduler in schedulers
+        ],
     }
 
 
