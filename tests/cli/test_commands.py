@@ -42,7 +42,9 @@ def test_every_config_builds_a_model_whose_parts_fit(name):
     cfg = bundled_config(name)
     with torch.device("meta"):
         model = build_model(cfg)
-    takers = [cfg.model.get(part) or {} for part in ("neck", "decode_head", "head")]
+    takers = [
+        cfg.model.get(part) or {} for part in ("neck", "decode_head", "head", "panoptic_head")
+    ]
     channels = next(part["in_channels"] for part in takers if "in_channels" in part)
     assert list(model.backbone.out_channels) == ([channels] if type(channels) is int else channels)
     assert cfg.auto_scale_lr.base_batch_size % cfg.train_dataloader.batch_size == 0

@@ -13,7 +13,8 @@ from shiftvit_mm.utils.config_files import CONFIG_ROOT, list_configs
 
 
 def test_the_metafile_lists_every_full_size_config():
-    configs = {CONFIG_ROOT / f"{name}.py" for name in list_configs() if "quick" not in name}
+    names = [name for name in list_configs() if "quick" not in name and "extras/" not in name]
+    configs = {CONFIG_ROOT / f"{name}.py" for name in names}
     assert {row.config for row in read_rows().values()} == configs
 
 
