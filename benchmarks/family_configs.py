@@ -229,7 +229,7 @@ def _fit_classifier(model: dict[str, Any]) -> tuple[int, ...]:
     head["in_channels"] = WIDTHS[-1]
     if type_of(head) in ("EfficientFormerClsHead", "LeViTClsHead"):
         head["distillation"] = False  # mmpretrain trains no distilled head, on any backbone.
-    if type_of(model.get("neck") or {}) == "ClsBatchNormNeck":
+    if steps_named("ClsBatchNormNeck", model.get("neck")):
         batch_norm = dict(model["neck"], input_features=WIDTHS[-1])
         model["neck"] = [dict(type="GlobalAveragePooling"), batch_norm]
     elif type_of(head) != "CSRAClsHead":
