@@ -15,4 +15,4 @@ model = dict(
 )
 auto_scale_lr = dict(enable=False, base_batch_size=16)
 optim_wrapper = dict(optimizer=dict(_delete_=True, type="AdamW", lr=1e-4, weight_decay=1e-4))
-param_scheduler = dict(type="PolyLR", by_epoch=False, power=0.9, eta_min=0.0)
+param_scheduler = [dict(type="PolyLR", by_epoch=False, power=0.9, eta_min=0.0)]

@@ -3,6 +3,7 @@
 from wrapt import register_post_import_hook
 
 from . import (
+    collate_scope,
     cpu_amp,
     cpu_distributed,
     ddq_branches,
@@ -23,6 +24,7 @@ _PATCHES = {
     "mmdet.engine.optimizers": layer_decay.accept_our_backbones,
     "mmseg.engine.optimizers": layer_decay.accept_our_backbones,
     "mmengine.optim.optimizer.amp_optimizer_wrapper": cpu_amp.allow_cpu,
+    "mmengine.runner.runner": collate_scope.ignore_scope,
     "mmengine.runner": cpu_distributed.allow_cpu,
     "mmpretrain.utils.dependency": multimodal.disable_with_transformers_5,
     "multiprocessing.spawn": spawned_workers.import_package_first,

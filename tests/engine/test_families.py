@@ -105,7 +105,8 @@ def test_a_boundary_head_keeps_its_two_classes(tmp_path, data):
 
 
 def test_a_recipe_for_arrays_reads_files(attempt):
-    cfg = attempt("mmpretrain/lenet")
+    collation = dict(type="default_collate", _scope_="mmpretrain")  # As a base's arrives.
+    cfg = attempt("mmpretrain/lenet", {"val_dataloader.collate_fn": collation})
     assert cfg.train_dataloader.dataset.pipeline[0].type == "LoadImageFromFile"
 
 

@@ -70,7 +70,7 @@ _TYPES = {
 _MISSPELT_RULES = {"_delete", "wd_mult"}
 # The data check turns these into the `source` of our dataset and metric.
 _DATA_LOCATION = re.compile(r"\.(data_root|ann_file|data_prefix|split|type)\b")
-_RESTATED = re.compile(r"\.(metainfo|classes|metric|topk|\w*pipeline|_delete_)\b")
+_RESTATED = re.compile(r"\.(metainfo|classes|metric|topk|\w*pipeline|_delete_|_scope_)\b")
 
 
 def check_settings(cfg: Config, settings: UserSettings) -> None:
