@@ -196,9 +196,9 @@ def _encoder(model: dict[str, Any]) -> bool:
 
 def _feed(part: dict[str, Any]) -> tuple[int, ...]:
     """Give a part the last stages, as many as it takes."""
-    is_list = isinstance(part["in_channels"], list | tuple)
+    kind = type(part["in_channels"])
     stages = tuple(range(4))[-len(as_list(part["in_channels"])) :]
-    part["in_channels"] = [WIDTHS[stage] for stage in stages] if is_list else WIDTHS[-1]
+    part["in_channels"] = kind(WIDTHS[-len(stages) :]) if kind is not int else WIDTHS[-1]
     return stages
 
 

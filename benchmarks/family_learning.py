@@ -44,11 +44,13 @@ SMALL_FORMS = {
     },
     "mmdet/mask2former": {
         **{f"model.panoptic_head.{key}": value for key, value in _TRANSFORMER.items()},
+        "model.backbone.arch": dict(embed_dims=24, depths=(2, 2, 2, 1), shift_div=12),
+        "model.panoptic_head.in_channels": [24, 48, 96, 192],
         "model.train_cfg.num_points": 256,
         "optim_wrapper.optimizer.lr": 1e-3,
         "optim_wrapper.paramwise_cfg.custom_keys.backbone.lr_mult": 1.0,
         "train_dataloader.dataset.pipeline.3.ratio_range": (0.8, 1.25),
-        "train_cfg.val_interval": 50_000,
+        "train_cfg.val_interval": 92_000,
     },
 }
 

@@ -7,6 +7,7 @@ from . import (
     cpu_amp,
     cpu_distributed,
     ddq_branches,
+    dynamic_filters,
     external_bases,
     float32_boxes,
     layer_decay,
@@ -15,6 +16,7 @@ from . import (
     multimodal,
     safe_globals,
     spawned_workers,
+    weighted_cross_entropy,
 )
 
 # Each patch is applied once its module is imported, at once if that has already happened.
@@ -23,6 +25,8 @@ _PATCHES = {
     "mmdet.models.detectors.ddq_detr": ddq_branches.share_from_the_start,
     "mmdet.engine.optimizers": layer_decay.accept_our_backbones,
     "mmseg.engine.optimizers": layer_decay.accept_our_backbones,
+    "mmseg.models.decode_heads.dm_head": dynamic_filters.accept_channels_last,
+    "mmseg.models.losses.cross_entropy_loss": weighted_cross_entropy.skip_ignored_pixels,
     "mmengine.optim.optimizer.amp_optimizer_wrapper": cpu_amp.allow_cpu,
     "mmengine.runner.runner": collate_scope.ignore_scope,
     "mmengine.runner": cpu_distributed.allow_cpu,
