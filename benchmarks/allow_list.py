@@ -36,7 +36,7 @@ GUARDED_FUNCTIONS = {"get_class_weight", "batched_nms"}
 # A registered class is allowed under the key that its package stands for.
 KEYS_OF_PACKAGES = {"backbones": "backbone", "necks": "neck", "losses": "loss"}
 # Models that take more than one image, or text, or that predict none of our three results.
-OTHER_INPUTS = ("Track", "Text", "ReID", "Proposals", "Multiple", "Depth", "Broadcaster")
+OTHER_INPUTS = ("Track", "Text", "ReID", "Proposals", "LoadMultiple", "Depth", "Broadcaster")
 OTHER_PACKAGES = {"selfsup", "multimodal", "retrievers", "mot", "vis", "reid"}
 
 

@@ -80,10 +80,21 @@ ADJUSTED: dict[str, dict[str, Any]] = {
     },
     "mmdet/yolo": {"neck.in_channels": WIDTHS[:0:-1]},
     "mmseg/deeplabv3plus": {"decode_head.c1_in_channels": WIDTHS[0]},
-    "mmseg/mobilenet_v3": {"decode_head.branch_channels": (32, 64)},
+    "mmseg/mobilenet_v3": {
+        "backbone.out_indices": (0, 1),
+        "decode_head.in_index": (0, 1),
+        "decode_head.in_channels": WIDTHS[:2],
+        "decode_head.branch_channels": (32,),
+    },
 }
 # Necks that halve a map seven times, and heads that are built for one size.
-SIZES = {"mmdet/fpg": 128, "mmdet/nas_fpn": 128, "mmdet/ssd": 300, "mmdet/yolof": 96}
+SIZES = {
+    "mmdet/fpg": 128,
+    "mmdet/nas_fpn": 128,
+    "mmdet/ssd": 300,
+    "mmdet/yolof": 96,
+    "mmseg/mobilenet_v3": 400,
+}
 _SIZE_KEYS = {"scale", "scales", "crop_size", "size", "img_scale", "random_size_range", "stride"}
 _COUNTS = dict(
     num_queries=12,

@@ -17,7 +17,7 @@ from torch.utils.data import DataLoader, Dataset
 
 from ...data.images import UnreadableImageError
 from ...errors import UserError
-from ...utils.config import type_of
+from ...utils.config import as_list, type_of
 from ..resolve.plan import STOCK_TRAINING, Plan
 from .pipelines import SwitchablePipeline, refill_mixing_caches
 from .sampler import MicroBatch, StepSampler, seed_everything
@@ -165,7 +165,9 @@ def aspect_ratios(dataset: Any) -> np.ndarray:
 def images_by_class(dataset: Any) -> list[np.ndarray]:
     found = defaultdict(list)
     for index in range(len(dataset)):
-        for label in set(dataset.get_cat_ids(index)):
+        info = dataset.get_data_info(index)  # Not every wrapper has `get_cat_ids`.
+        objects = {instance["bbox_label"] for instance in info.get("instances", ())}
+        for label in objects.union(as_list(info.get("gt_label"))):
             found[label].append(index)
     return [np.array(found[label]) for label in sorted(found)]
 
