@@ -46,6 +46,8 @@ CHOSEN = {
         "mask-rcnn_r50_fpn_rpn-2conv_4conv1fc_syncbn-all_32xb2-ssj-scp-90k_coco"
     ),
     "mmdet/yolox": "yolox_tiny_8xb8-300e_coco",
+    "mmseg/segmenter": "segmenter_vit-t_mask_8xb1-160k_ade20k-512x512",
+    "mmseg/setr": "setr_vit-l_pup_8xb2-160k_ade20k-512x512",  # MLA adds up maps of one size.
     "mmpretrain/mobileone": "mobileone-s1_8xb32_in1k",
     "mmpretrain/replknet": "replknet-31L_32xb64_in1k-384px",  # mmengine cannot read the 31B ones.
 }

@@ -3,6 +3,7 @@
 import functools
 import json
 import sys
+from copy import deepcopy
 from pathlib import Path
 from unittest.mock import patch
 
@@ -214,7 +215,7 @@ def test_a_switch_reaches_a_dataset_inside_a_wrapper_and_a_one_cycle_run_resumes
     }
     probes.CountReads.count = 0
     with families.without_cosmetics():
-        result = run(options=options, iters=4)
+        result = run(options=deepcopy(options), iters=4)
         assert probes.CountReads.count == 2 * 4
         assert run(options=options, iters=4, resume=True).metrics == result.metrics
 
