@@ -73,11 +73,13 @@ class Source:
 
     @property
     def locations(self) -> dict[str, Location]:
+        """Every split, from which to take the classes. An `UNSPLIT` one arrives as "train"."""
         pairs = {"train": self.train, "val": self.val}
         return {split: location for split, location in pairs.items() if location}
 
     @property
     def needed(self) -> dict[str, Location]:
+        """The splits whose samples must be read."""
         return {"val": self.val} if self.val and self.val_only else self.locations
 
     @property

@@ -43,13 +43,18 @@ def select_device(name: str | torch.device | None = None) -> torch.device:
         raise UserError(f"Cannot use the device {name!r} ({reason}). Try 'cpu'.") from error
 
 
-def training_dtype(device: torch.device, mixed_precision: bool | str) -> torch.dtype | None:
+def training_dtype(
+    device: torch.device, mixed_precision: bool | str, name: str | None = None
+) -> torch.dtype | None:
     """Return the autocast type for training, or None for float32.
 
     Args:
         device: Where the model runs.
         mixed_precision: True, False, "gpu", or "native": also on a CPU with bfloat16 instructions.
+        name: "float16" or "bfloat16", in place of the device's best.
     """
+    if name not in (None, "float16", "bfloat16"):
+        raise UserError(f"optim_wrapper.dtype is {name!r}. Give 'float16' or 'bfloat16'.")
     on_gpu = device.type == "cuda"
     is_native = on_gpu or (device.type == "cpu" and torch.cpu.get_capabilities().get("avx512_bf16"))
     answers = {True: True, False: False, "gpu": on_gpu, "native": is_native}
@@ -59,6 +64,8 @@ def training_dtype(device: torch.device, mixed_precision: bool | str) -> torch.d
         )
     if not answers[mixed_precision]:
         return None
+    if name:
+        return getattr(torch, name)
     if not on_gpu:
         return inference_dtype(device, amp=True)
     # mmcv's compiled ops have no bfloat16 kernels.
@@ -88,7 +95,7 @@ def _runs_on_cpu(x: Tensor, weight: Tensor) -> bool:
     return is_eager_cpu(x) and weight.is_cpu and compute_dtype(weight) in _CPU_DTYPES
 
 
-def find_shift_blocks(x: Tensor, weight: Tensor, group: int = 1) -> ShiftBlocks | None:
+def find_shift_blocks(x: Tensor, weight: Tensor, group: int) -> ShiftBlocks | None:
     """Return the fused shift blocks for this input, or None where plain PyTorch must run.
 
     Args:

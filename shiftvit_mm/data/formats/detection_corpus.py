@@ -25,8 +25,13 @@ Size = tuple[int, int]
 class LabelledImage(NamedTuple):
     """An image as its labels describe it.
 
-    Each annotation has COCO's keys, and its class under `name`. With `is_fraction` its numbers
-    are fractions of the image's size; with `is_rectangle` its box was drawn as a shape.
+    Args:
+        path: The image's file, which `ImageIndex.locate` finds from a name in a label file.
+        image_id: Its id in a results file, from `image_ids`.
+        size: The width and height that the labels state. None takes the image's own.
+        annotations: Each has COCO's keys, as `from_rectangle` and `from_polygons` write them, and
+            its class under `name`. With `is_fraction` its numbers are fractions of the image's
+            size; with `is_rectangle` its box was drawn as a shape.
     """
 
     path: str
@@ -68,7 +73,16 @@ def stated_size(width: Any, height: Any) -> Size | None:
 
 
 class CorpusBuilder:
-    """Checks the labelled images of each split, and makes a corpus of them."""
+    """Checks the labelled images of each split, and makes a corpus of them.
+
+    Call `add` for each split in `source.needed`, and then `build`.
+
+    Args:
+        source: The dataset.
+        classes: The class names, as `sorted_classes` orders them if the format has no order.
+        findings: A `Findings` for each split, with whatever the format has dropped already.
+        has_images: False for labels whose images are absent.
+    """
 
     def __init__(
         self,
@@ -83,6 +97,7 @@ class CorpusBuilder:
         self._labels = {name: label for label, name in enumerate(classes)}
         self._parts: dict[str, Part] = {}
         self._paths: list[str] = []
+        self._file_names: dict[str, dict[Id, str]] = {}
         self._rectangles: set[tuple[str, CocoObject]] = set()
         self._regions: dict[str, list[tuple[str, CocoObject]]] = defaultdict(list)
 
@@ -91,6 +106,7 @@ class CorpusBuilder:
         images.sort(key=lambda image: image.path)
         paths = [image.path for image in images]
         self._paths += paths
+        self._file_names[split] = {image.image_id: image.path for image in images}
         headers = check_images(paths, findings) if self._has_images else [None] * len(paths)
         for image, header in zip(images, headers, strict=True):
             size = image.size or (header.upright_size if header else (1, 1))
@@ -109,8 +125,29 @@ class CorpusBuilder:
             )
         self._parts[split] = Part(samples, findings)
 
-    def build(self, label_files: list[str], **fields: Any) -> CocoCorpus:
-        """`fields` are those of `CocoCorpus` that the format knows."""
+    def build(
+        self, label_files: list[str], layout: str, names: dict[Id, str] | None = None, **fields: Any
+    ) -> CocoCorpus:
+        """Split and fill the corpus, and count the folder's unused files.
+
+        Args:
+            label_files: The files that were read for labels.
+            layout: The format's name in the report.
+            names: The classes by their ids in a results file. The default counts from 1.
+            **fields: Others of `CocoCorpus`, where the format knows better than the defaults.
+        """
+        names = names or dict(enumerate(self._classes, 1))
+        fields = (
+            dict(
+                layout=layout,
+                names_by_id=dict(train=names, val=names),
+                category_ids={
+                    s: {name: key for key, name in names.items()} for s in ("train", "val")
+                },
+                val_file_names=self._file_names["val" if "val" in self._parts else "train"],
+            )
+            | fields
+        )
         kinds = Counter(
             (label, type(mask))
             for part in self._parts.values()

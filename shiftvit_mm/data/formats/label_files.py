@@ -103,7 +103,7 @@ class LabelFiles:
         """
         root, folder = source.root, _Folder(Path(source.root), self)
         findings = {split: Findings(split) for split in source.locations}
-        ids = _image_ids([name for names in folder.splits.values() for name in names])
+        ids = image_ids([name for names in folder.splits.values() for name in names])
         images: dict[str, list[LabelledImage]] = {split: [] for split in source.locations}
         label_files, counted = [], [*other_files, *folder.list_files]
         # Without a list, a split that is not needed still has a say in the classes.
@@ -131,15 +131,8 @@ class LabelFiles:
         builder = CorpusBuilder(source, classes, findings)
         for split in source.needed:
             builder.add(split, images[split])
-        scored = images["val" if source.val else "train"]
-        return builder.build(
-            [*label_files, *counted] or [root],
-            layout=self.title,
-            named=bool(listed) or not is_numbered,
-            names_by_id=dict(train=names, val=names),
-            category_ids={s: {name: key for key, name in names.items()} for s in ("train", "val")},
-            val_file_names={image.image_id: image.path for image in scored},
-        )
+        files = [*label_files, *counted] or [root]
+        return builder.build(files, self.title, names, named=bool(listed) or not is_numbered)
 
     def _occurs_in(self, root: Path) -> bool:
         tried: Counter[str] = Counter()
@@ -294,7 +287,7 @@ def _is_in_image_folder(name: str) -> bool:
     return not IMAGE_FOLDERS.isdisjoint(name.lower().split("/"))
 
 
-def _image_ids(names: list[str]) -> dict[str, Id]:
+def image_ids(names: list[str]) -> dict[str, Id]:
     """An image's id is its stem, as in ultralytics' results, or its path if stems repeat."""
     ids = {name: as_id(stem_parts(name)[-1]) for name in names}
     uses = Counter((_split_of(name.rpartition("/")[0]), key) for name, key in ids.items())

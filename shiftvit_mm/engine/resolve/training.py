@@ -121,7 +121,7 @@ def resolve_training(
             plan, start = _plan_and_start(cfg, flags, len(dataset), recipe, start, bool(resume))
             if resumed:
                 check_resumed_step(resumed, plan.steps)
-            dtype = _training_dtype(cfg, device)
+            dtype = training_dtype(device, mixed_precision(cfg), cfg.optim_wrapper.get("dtype"))
             plan = _fit_micro_batch(cfg, flags.settings, plan, start, dataset, device, dtype)
             plan.write_into(cfg)
             for loader in ("train_dataloader", "val_dataloader"):
@@ -166,7 +166,7 @@ def _fit_micro_batch(
     device: torch.device,
     dtype: torch.dtype | None,
 ) -> Plan:
-    """Hold as many images as fit. A resumed run batches as it did, and so reads the same."""
+    """Hold as many images as fit, and accumulate the rest. A resumed run batches as it did."""
     earlier = start.checkpoint.meta["config"] if start.resumes and start.checkpoint else None
     if earlier and "batch_by_size" in cfg and not settings.sets("batch_by_size"):
         cfg.batch_by_size = earlier.get("batch_by_size", False)
@@ -179,13 +179,6 @@ def _fit_micro_batch(
         size = largest_micro_batch(cfg, dataset, sizes, device, dtype) or plan.micro_batch
     check_batch_statistics(cfg, size, plan.processes)
     return replace(plan, micro_batch=size)
-
-
-def _training_dtype(cfg: Config, device: torch.device) -> torch.dtype | None:
-    dtype, named = training_dtype(device, mixed_precision(cfg)), cfg.optim_wrapper.get("dtype")
-    if named not in (None, "float16", "bfloat16"):
-        raise UserError(f"optim_wrapper.dtype is {named!r}. Give 'float16' or 'bfloat16'.")
-    return getattr(torch, named) if dtype and named else dtype
 
 
 def mixed_precision(cfg: Config) -> bool | str:

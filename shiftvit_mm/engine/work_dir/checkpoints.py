@@ -1,4 +1,4 @@
-"""A work dir's checkpoints: `last.pth`, the few before it, and `best.pth`."""
+"""A work dir's checkpoints: `last.pth` and the few before it. `TrainState` writes `best.pth`."""
 
 from pathlib import Path
 from typing import Any

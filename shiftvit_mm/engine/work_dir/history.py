@@ -44,8 +44,7 @@ class History:
 
     def write(self, work_dir: Path, metrics: Sequence[Metric]) -> None:
         write_json(work_dir / "history.json", self.state_dict())
-        self._draw(metrics)
-        write_figure(work_dir / "curves.png", self._panels[0].figure, dpi=110)
+        write_figure(work_dir / "curves.png", self._draw(metrics), dpi=110)
 
     @cached_property
     def _panels(self) -> Any:
@@ -54,7 +53,7 @@ class History:
 
         return Figure(figsize=(12, 3.6), layout="constrained").subplots(1, 3)
 
-    def _draw(self, metrics: Sequence[Metric]) -> None:
+    def _draw(self, metrics: Sequence[Metric]) -> Any:
         losses = dict.fromkeys(name for row in self.training for name in row if "loss" in name)
         scored = {k: v for row in self.validation for k, v in row.items() if k != "step"}
         panels = {
@@ -72,3 +71,4 @@ class History:
             axes.grid(alpha=0.3)
             if names and names != ["lr"]:
                 axes.legend(fontsize=8)
+        return self._panels[0].figure

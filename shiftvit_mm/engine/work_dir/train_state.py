@@ -72,6 +72,7 @@ class TrainState:
         self._saved_step, self._saved_at = step, time.monotonic()
 
     def record_validation(self, step: int, metrics: dict[str, float]) -> None:
+        """Add the scores to the history, and write best.pth if they are the best so far."""
         self.history.validation.append({"step": step, **metrics})
         counts = self._runner.message_hub.get_info("counts_for_best", True)
         if not counts:
