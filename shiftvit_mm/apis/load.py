@@ -31,6 +31,7 @@ def load(
     config: str | Path | Config | None = None,
     amp: bool | None = None,
     image_size: int | None = None,
+    tile: bool | None = None,
 ) -> Predictor:
     """Return a predictor for a checkpoint.
 
@@ -43,6 +44,8 @@ def load(
             again in float32 if it overflows.
         image_size: The long side that images are resized to, or a classifier's square. None
             keeps the model's own.
+        tile: Whether to work in overlapping tiles, at the scale of training. None does if the
+            model was trained in them.
 
     Example:
         model = shiftvit_mm.load("best.pth")
@@ -50,7 +53,7 @@ def load(
     """
     target = select_device(device)
     dtype = inference_dtype(target, amp)
-    asked = asked_for(dict(image_size=image_size))
+    asked = asked_for(dict(image_size=image_size, tile=tile))
     content = read_weights(checkpoint)
     if config is None and (public := named_model(checkpoint)):
         config = public.config
@@ -66,6 +69,6 @@ def load(
     if classes := content.classes:
         check_class_count(len(classes), content.tensors.values())
         set_class_count(cfg, len(classes))
-    asked = asked_for(dict(image_size=cfg.get("image_size"))) | asked
+    asked = asked_for({key: cfg.get(key) for key in ("image_size", "tile")}) | asked
     recipe = trusted_recipe(cfg)
     return Predictor(spec, recipe, content, target, dtype, configured_classes(cfg), asked)

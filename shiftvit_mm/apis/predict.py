@@ -41,6 +41,7 @@ def predict(
     device: str | torch.device | None = None,
     amp: bool | None = None,
     image_size: int | None = None,
+    tile: bool | None = None,
     overlays: bool = True,
     threshold: float = DRAWING_THRESHOLD,
     top_k: int = TOP_K,
@@ -57,6 +58,7 @@ def predict(
         device: As for `load`.
         amp: As for `load`.
         image_size: As for `load`.
+        tile: As for `load`.
         overlays: Whether to draw the results on the images.
         threshold: The lowest score drawn. The results file has every object.
         top_k: The classes that a classifier lists for each image.
@@ -70,7 +72,9 @@ def predict(
         raise UserError("--threshold must lie between 0 and 1, and --top-k must be at least 1.")
     if threshold != DRAWING_THRESHOLD and not overlays:
         raise UserError("--threshold has no effect with --no-overlays: the results hold all.")
-    options: dict[str, Any] = dict(config=config, device=device, amp=amp, image_size=image_size)
+    options: dict[str, Any] = dict(
+        config=config, device=device, amp=amp, image_size=image_size, tile=tile
+    )
     given = [name for name, value in options.items() if value is not None]
     if isinstance(checkpoint, Predictor) and given:
         raise UserError(f"{given[0]} would have no effect on a loaded model. Give it to `load`.")

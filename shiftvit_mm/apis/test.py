@@ -32,6 +32,7 @@ def test(
     overwrite: bool = False,
     tta: bool = False,
     image_size: int | None = None,
+    tile: bool | None = None,
     device: str | None = None,
     amp: bool | None = None,
     launcher: str = "none",
@@ -49,6 +50,8 @@ def test(
         tta: Whether to test at several scales and with flips, by the config's `tta_pipeline`.
         image_size: The long side that images are resized to, or a classifier's square. None
             keeps the model's own.
+        tile: Whether to work in overlapping tiles, at the scale of training. None does if the
+            model was trained in them.
         device: Such as "cpu" or "cuda:1". None takes the GPU if there is one.
         amp: Whether to compute in 16 bits. None does on a GPU.
         launcher: What started the processes: "none", "pytorch", "slurm" or "mpi".
@@ -61,10 +64,10 @@ def test(
     task = task_of(cfg)
     if checkpoint and predictions:
         raise UserError("Give a checkpoint or --predictions, not both.")
-    if predictions and (tta or device or (amp, image_size) != (None, None)):
+    if predictions and (tta or device or (amp, image_size, tile) != (None, None, None)):
         raise UserError(
-            "No model runs for --predictions, so --tta, --image-size, --amp and --device have "
-            "no effect on it."
+            "No model runs for --predictions, so --tta, --image-size, --tile, --amp and --device "
+            "have no effect on it."
         )
     source = None if predictions else trained_weights(cfg, checkpoint, cfg_options)
     if not (source or predictions):
@@ -75,6 +78,7 @@ def test(
         overwrite=overwrite,
         tta=tta,
         image_size=image_size,
+        tile=tile,
         device=device,
         amp=amp,
         launcher=launcher,

@@ -54,6 +54,7 @@ def train(
     bands: Sequence[int] | None = None,
     flip: bool | None = None,
     image_size: int | None = None,
+    tile: bool | None = None,
     device: str | None = None,
     amp: bool | None = None,
     auto_scale_lr: bool = False,
@@ -80,6 +81,8 @@ def train(
         flip: Whether to mirror training images. None follows the config and the class names.
         image_size: The long side that images are resized to, or a classifier's square. None
             keeps the config's.
+        tile: Whether to train on crops and validate in tiles. None does if resizing would leave
+            the objects a few pixels wide.
         device: Such as "cpu" or "cuda:1". None takes the GPU if there is one.
         amp: Whether to use mixed precision. None does on a GPU.
         auto_scale_lr: Scale the learning rate to the batch at hand, and do not accumulate.
@@ -106,6 +109,7 @@ def train(
         bands=bands,
         flip=flip,
         image_size=image_size,
+        tile=tile,
         device=device,
         amp=amp,
         auto_scale_lr=auto_scale_lr,

@@ -67,6 +67,14 @@ def add_image_size(parser: ArgumentParser) -> None:
     )
 
 
+def add_tile(parser: ArgumentParser, default: str = "as the model was trained") -> None:
+    parser.add_argument(
+        "--tile",
+        action=BooleanOptionalAction,
+        help=f"work in overlapping tiles, at the scale of training (default: {default})",
+    )
+
+
 def add_task(parser: ArgumentParser, help: str, default: str | None = None) -> None:
     parser.add_argument("--task", default=default, metavar="{det,seg,cls}", help=help)
 

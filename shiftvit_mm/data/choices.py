@@ -16,6 +16,7 @@ from .image_size import LARGEST_SIZE, SMALLEST_SIZE, set_image_size
 from .intensity import measure_range
 from .mirroring import add_flips, mirrored_classes, remove_flips
 from .pixels import FULL_SCALE_SPAN, PIXEL_TYPES, PixelFormat
+from .tiles import HIGHEST_SCALE, LOWEST_SCALE
 
 _MOST_BANDS = 65_535
 _LARGEST_VALUE, _SMALLEST_SPAN = 1e37, 1e-35  # What float32 can scale.
@@ -30,12 +31,16 @@ class Choices(PixelFormat):
         whole_image: Whether a classifier resizes where its config would crop.
         max_detections: How many objects a detector may report in one image.
         image_size: The long side that images are resized to. None leaves it to the config.
+        tile: Whether images are cut into tiles, which stand for them in the two above.
+        training_scale: The model's pixels for each of a training image's, which tiles keep to.
     """
 
     flip: bool | None = None
     whole_image: bool = False
     max_detections: int = COCO_LIMIT
     image_size: int | None = None
+    tile: bool = False
+    training_scale: float = 1.0
 
     def to_dict(self) -> dict[str, Any]:
         """Return what differs from the default, as plain data."""
@@ -104,12 +109,17 @@ class Choices(PixelFormat):
             lines.append(f"Images are {'randomly' if self.flip else 'never'} mirrored, as asked.")
         if self.whole_image:
             lines.append("The classifier sees the whole image, resized without a crop.")
-        if self.image_size:
+        if self.tile:
+            lines.append(
+                f"Images are cut into tiles and seen at {self.training_scale:.0%} of their size, "
+                "so that small objects stay visible. --no-tile resizes them whole."
+            )
+        elif self.image_size:
             lines.append(f"Images are resized to a long side of {self.image_size:,} pixels.")
         if self.max_detections > COCO_LIMIT:
             lines.append(
                 f"Some images are crowded, so the limit on detections is {self.max_detections:,} "
-                f"an image, not {COCO_LIMIT}."
+                f"{'a tile' if self.tile else 'an image'}, not {COCO_LIMIT}."
             )
         return lines
 
@@ -122,7 +132,7 @@ def _pipelines(cfg: Config) -> list[tuple[Any, str]]:
 
 def asked_for(settings: Any) -> dict[str, Any]:
     """Return the choices that a user states, at the top of a config or as flags."""
-    keys = ("bands", "flip", "whole_image", "image_size")
+    keys = ("bands", "flip", "whole_image", "image_size", "tile")
     asked = {key: settings[key] for key in keys if settings.get(key) is not None}
     checked = Choices.from_dict(asked, "The command or the config")
     return {key: getattr(checked, key) for key in asked}
@@ -208,6 +218,11 @@ _VALID: dict[str, tuple[Callable[[Any], bool], str]] = dict(
     ),
     flip=_SWITCH,
     whole_image=_SWITCH,
+    tile=_SWITCH,
+    training_scale=(
+        lambda value: type(value) in (int, float) and LOWEST_SCALE <= value <= HIGHEST_SCALE,
+        f"a number from {LOWEST_SCALE} to {HIGHEST_SCALE}",
+    ),
     max_detections=(_counts_to(HIGHEST_LIMIT), f"a whole number up to {HIGHEST_LIMIT}"),
     image_size=(
         lambda value: _counts_to(LARGEST_SIZE)(value) and value >= SMALLEST_SIZE,

@@ -17,6 +17,7 @@ from .images import EIGHT_BIT, UnreadableImageError, decode_image, decode_plain
 from .pixels import MID_GREY, PixelFormat
 from .reading import read_corpus
 from .source import Source
+from .tiles import TileSpec, build_tiler, reads_files, require_tiles
 
 
 class CorpusDataset(BaseDataset):
@@ -31,12 +32,15 @@ class CorpusDataset(BaseDataset):
         classes: The model's class names in its own order, if that is not the data's.
         pipeline: The transforms.
         choices: What the training data decided, as `Choices.to_dict` writes it.
+        tile_side: With tiles, the side of a training crop in the image's pixels.
         corpus: The dataset, if it has been read already.
         **options: Those of mmengine's `BaseDataset`, such as `filter_cfg` and `indices`.
     """
 
     # The format of the library's own dataset class, and of a `source` that names none.
     default_format: ClassVar[str]
+    # None for a task that cannot work in tiles.
+    tiles: ClassVar[TileSpec | None] = None
 
     def __init__(
         self,
@@ -46,6 +50,7 @@ class CorpusDataset(BaseDataset):
         pipeline: Sequence[Any] = (),
         corpus: Corpus | None = None,
         choices: Mapping[str, Any] | None = None,
+        tile_side: int | None = None,
         **options: Any,
     ) -> None:
         self._source = Source.from_config(source, self.default_format)
@@ -60,6 +65,15 @@ class CorpusDataset(BaseDataset):
                 step.update(type="shiftvit_mm.LoadImage", to_float32=to_float32, **loader)
         for step in steps_named("LoadAnnotations", pipeline):
             self.swap_label_loader(step)
+        self._tile_side, self.tiler = tile_side, None
+        if tile_side:
+            pipeline = require_tiles(self.tiles).with_crop(list(pipeline), tile_side)
+        elif self._choices.tile:
+            self.tiler = build_tiler(self.tiles, pipeline, self._choices.training_scale)
+            # The validation loop hands the whole image to the tiler, which does the other steps.
+            pipeline = [*filter(reads_files, pipeline), pipeline[-1]]
+            for step in steps_named("LoadImage", pipeline):
+                step["to_float32"] = False
         super().__init__(pipeline=pipeline, serialize_data=False, **options)
 
     @staticmethod
@@ -90,6 +104,18 @@ class CorpusDataset(BaseDataset):
             self._metainfo["choices"] = choices
         return np.arange(len(self.samples))
 
+    def kept_images(self) -> np.ndarray:
+        """Return the indices of the samples that pass `filter_cfg`."""
+        return np.arange(len(self.samples))
+
+    def filter_data(self) -> Any:
+        kept = self.kept_images()
+        if not self._tile_side:
+            return kept
+        # An epoch has as many crops of an image as would cover it.
+        crops = np.ceil(self.samples.sizes[kept] / self._tile_side).prod(axis=1)
+        return kept.repeat(crops.astype(int))
+
     def get_data_info(self, idx: int) -> dict[str, Any]:
         self.full_init()
         sample = self.samples[self.data_list[idx]]
@@ -116,7 +142,7 @@ class CorpusDataset(BaseDataset):
     def aspect_ratios(self) -> np.ndarray:
         self.full_init()
         width, height = self.samples.sizes[self.data_list].T
-        return width / height
+        return np.ones(len(width)) if self._tile_side else width / height
 
 
 @TRANSFORMS.register_module()

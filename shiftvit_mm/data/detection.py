@@ -1,5 +1,6 @@
 """Detection: the dataset, and how a config is fitted to it."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -7,6 +8,7 @@ import numpy as np
 from mmengine import Config
 
 from ..errors import UserError
+from ..models.tiling.objects import merge_objects
 from ..registry import DATASETS
 from ..utils.config import (
     as_list,
@@ -19,14 +21,26 @@ from ..utils.config import (
 )
 from .corpus import Corpus, Sample, Split
 from .dataset import CorpusDataset
-from .detection_limit import COCO_LIMIT, HIGHEST_LIMIT, detection_limit
+from .detection_limit import COCO_LIMIT, HIGHEST_LIMIT, detection_limit, limit_per_tile
 from .formats.coco import CocoCorpus
 from .formats.coco_objects import coco_segmentation
 from .other_labels import fit_to_objects
 from .source import Location
 from .text import some
+from .tile_crops import with_object_crop
+from .tiles import TileSpec
 
 _METRIC_OPTIONS = {"type", "_scope_", "ann_file", "metric", "classwise", "prefix"}
+
+TILES = TileSpec(
+    object_sizes=lambda corpus, sample: [
+        math.sqrt(box[2] * box[3]) for _, box, crowd, *_ in sample.target if not crowd
+    ],
+    measured_images=256,
+    with_crop=with_object_crop,
+    stitch=merge_objects,
+    choices_per_tile=lambda corpus, side: dict(max_detections=limit_per_tile(corpus, side)),
+)
 
 
 @DATASETS.register_module()
@@ -34,6 +48,7 @@ class DetectionDataset(CorpusDataset):
     """Images with boxes and masks. It takes the arguments of `CorpusDataset`."""
 
     default_format = "coco"
+    tiles = TILES
 
     @staticmethod
     def task_choices(corpus: Corpus) -> dict[str, Any]:
@@ -60,7 +75,7 @@ class DetectionDataset(CorpusDataset):
                 instances.append(instance)
         return dict(img_id=sample.image_id, instances=instances)
 
-    def filter_data(self) -> Any:
+    def kept_images(self) -> Any:
         return np.flatnonzero(_passes(self.samples, None if self.test_mode else self.filter_cfg))
 
 

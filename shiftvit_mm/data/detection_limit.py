@@ -1,5 +1,6 @@
 """How many objects a detector reports in one image, and the metric scores."""
 
+from collections import Counter
 from math import ceil
 from typing import Any
 
@@ -12,7 +13,20 @@ _ROOM_FOR_MISTAKES = 1.5
 
 def detection_limit(corpus: Corpus, *splits: str) -> int:
     """COCO's 100, unless an image of these splits has more objects."""
-    most = max(corpus.splits[split].most_labels for split in splits)
+    return _limit_for(max(corpus.splits[split].most_labels for split in splits), corpus)
+
+
+def limit_per_tile(corpus: Corpus, side: int) -> int:
+    """The same for the fullest of the squares of this side that divide each image."""
+    most = 0
+    for split in corpus.splits.values():
+        for sample in split if split.most_labels > COCO_LIMIT else ():
+            cells = Counter((box[0] // side, box[1] // side) for _, box, *_ in sample.target)
+            most = max([most, *cells.values()])
+    return min(_limit_for(most, corpus), HIGHEST_LIMIT)
+
+
+def _limit_for(most: int, corpus: Corpus) -> int:
     if corpus.standard == "COCO" or most <= COCO_LIMIT:
         return COCO_LIMIT
     return ceil(most * _ROOM_FOR_MISTAKES / 100) * 100

@@ -28,11 +28,15 @@ _SIZED_PARTS = (
 )
 
 
-def sizing_step(cfg: Config) -> dict[str, Any] | None:
-    """Return the last step of the test pipeline that resizes or crops to a stated size."""
+def scored_loader(cfg: Config) -> Any:
+    return cfg.get("test_dataloader") or cfg.get("val_dataloader")
+
+
+def sizing_step(pipeline: Any) -> dict[str, Any] | None:
+    """Return the last step in a test pipeline or loader that resizes or crops to a stated size."""
     steps = [
         step
-        for step in entries_in(cfg.get("test_dataloader") or cfg.get("val_dataloader"))
+        for step in entries_in(pipeline)
         if re.fullmatch(r"(FixScale)?Resize|\w*CenterCrop", type_of(step))
         and (step.get("scale") or step.get("crop_size"))
     ]
@@ -41,7 +45,7 @@ def sizing_step(cfg: Config) -> dict[str, Any] | None:
 
 def image_size_of(cfg: Config) -> float | None:
     """Return the long side that a config gives a 4:3 photo, or None if it states no size."""
-    step = sizing_step(cfg)
+    step = sizing_step(scored_loader(cfg))
     if step is None:
         return None
     sides = as_list(step.get("scale") or step["crop_size"])
@@ -53,7 +57,7 @@ def set_image_size(cfg: Config, size: int) -> None:
 
     The old size is read from the config itself, so a second call changes nothing.
     """
-    step, old = sizing_step(cfg), image_size_of(cfg)
+    step, old = sizing_step(scored_loader(cfg)), image_size_of(cfg)
     if not (step and old):
         raise UserError(
             "--image-size would have no effect: this config's test pipeline resizes to no stated "

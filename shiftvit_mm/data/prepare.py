@@ -22,6 +22,7 @@ from .choices import Choices, asked_for, check_fit, decide
 from .classes import check_stated, match_labels
 from .corpus import TRAINED_AND_SCORED, Corpus
 from .fingerprint import Fingerprint, records_of_dataset
+from .image_size import scored_loader, set_image_size
 from .images import StrPath
 from .own_data import build_as_configured, own_source
 from .reading import expected_layouts, find_source, read_corpus
@@ -30,6 +31,7 @@ from .source import Source
 from .spec import DataSpec
 from .switched_pipelines import apply_to_switched_pipelines
 from .text import clean_name, printable, read_lines
+from .tiles import crop_side, decide_tiles, require_tiles
 
 _SAMPLE_IMAGES = 8
 
@@ -145,12 +147,15 @@ def prepare_data(
     classes = _model_classes(corpus, old, classes, is_own=folder is None)
     if checkpoint:
         choices = _kept_choices(cfg, checkpoint.meta)
+        if training and choices.tile != Choices.from_meta(checkpoint.meta).tile:
+            how = "without" if choices.tile else "in"
+            raise UserError(f"The checkpoint was trained {how} tiles. Keep to that, or train anew.")
     elif not needs_images:
         choices = Choices()
-    elif saved := _saved_choices(old, source):
-        choices = replace(saved, **asked_for(cfg))
     else:
-        choices = decide(corpus, classes, spec.dataset.task_choices(corpus) | asked_for(cfg))
+        choices = _new_choices(cfg, spec, corpus, classes, _saved_choices(old, source))
+    if choices.tile:
+        require_tiles(spec.dataset.tiles)
     if needs_images:
         check_fit(choices, corpus)
     notes += choices.describe(corpus, classes)
@@ -182,8 +187,22 @@ def prepare_data(
     )
 
 
+def _new_choices(
+    cfg: Config, spec: DataSpec, corpus: Corpus, classes: list[str], saved: Choices | None
+) -> Choices:
+    asked, of_task = asked_for(cfg), spec.dataset.task_choices(corpus)
+    choices = replace(saved, **asked) if saved else decide(corpus, classes, of_task | asked)
+    sized = Config(dict(model={}, test_dataloader=scored_loader(cfg)))
+    if choices.image_size:  # Tiles depend on it, so even a saved config decides them anew.
+        set_image_size(sized, choices.image_size)
+    tiles = decide_tiles(spec.dataset.tiles, corpus, sized, asked.get("tile"))
+    if saved and saved.tile:
+        tiles = of_task | tiles
+    return replace(choices, **{"tile": False, "training_scale": 1.0, **tiles})
+
+
 def _kept_choices(cfg: Config, meta: dict[str, Any]) -> Choices:
-    """A trained model's choices. The user may still change its mirroring, crop and size."""
+    """A trained model's choices. The user may still change mirroring, crop, size and tiles."""
     choices, asked = Choices.from_meta(meta), asked_for(cfg)
     if asked.get("bands", choices.bands) != choices.bands:
         own = f"--bands {' '.join(map(str, choices.bands))}" if choices.bands else "no --bands"
@@ -194,7 +213,8 @@ def _kept_choices(cfg: Config, meta: dict[str, Any]) -> Choices:
 def _saved_choices(datasets: list[dict[str, Any]], source: Source) -> Choices | None:
     """Those in a run's saved config, which hold for its own data."""
     for dataset in datasets:
-        if dataset.get("choices") and dataset["source"]["root"] == source.root:
+        has_decisions = set(dataset.get("choices") or ()) - {"training_scale"}
+        if has_decisions and dataset["source"]["root"] == source.root:
             return Choices.from_dict(dataset["choices"])
     return None
 
@@ -209,10 +229,14 @@ def _apply_choices(cfg: Config, choices: Choices, corpus: Corpus) -> None:
             entry.pop("choices", None)
             if stated := choices.to_dict():
                 entry["choices"] = stated
+            if choices.tile and not entry.get("test_mode"):
+                entry["tile_side"] = crop_side(scored_loader(cfg), choices.training_scale)
 
 
 def _choose_unchecked(cfg: Config, checkpoint: Checkpoint | None) -> None:
     choices = _kept_choices(cfg, checkpoint.meta) if checkpoint else Choices(**asked_for(cfg))
+    if choices.tile:
+        raise UserError("The config's own dataset class cannot work in tiles. Pass --data DIR.")
     if choices.bands or choices.intensity_range:
         raise UserError(
             "The config's own dataset class reads 8-bit colour only, and this model needs chosen "

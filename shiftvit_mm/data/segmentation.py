@@ -4,8 +4,10 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 from mmengine import Config
 
+from ..models.tiling.label_maps import blend_label_maps
 from ..registry import DATASETS, TRANSFORMS
 from ..utils.config import metrics_in, path_in, type_of
 from .corpus import Sample
@@ -13,8 +15,28 @@ from .dataset import CorpusDataset
 from .formats.mask_folders import MaskCorpus
 from .formats.mask_values import IGNORED
 from .source import Location
+from .tile_crops import classes_by_area, with_label_map_crop
+from .tiles import TileSpec
 
 _METRIC_OPTIONS = ("iou_metrics", "beta", "nan_to_num", "output_dir", "prefix", "classwise")
+
+
+def _region_sizes(corpus: MaskCorpus, sample: Sample) -> list[float]:
+    """Four times the area over the outline, for each class but the commonest: a square's side."""
+    labels, sizes = corpus.coding.read(sample.target), []
+    for label in classes_by_area(labels)[1:]:
+        region = labels == label
+        outline = sum(np.count_nonzero(np.diff(region, axis=axis)) for axis in (0, 1))
+        sizes.append(float(4 * np.count_nonzero(region) / outline))
+    return sizes
+
+
+TILES = TileSpec(
+    object_sizes=_region_sizes,
+    measured_images=16,
+    with_crop=with_label_map_crop,
+    stitch=blend_label_maps,
+)
 
 
 @DATASETS.register_module()
@@ -22,6 +44,7 @@ class SegmentationDataset(CorpusDataset):
     """Images with label maps. It takes the arguments of `CorpusDataset`."""
 
     default_format = "mask_folders"
+    tiles = TILES
 
     def swap_label_loader(self, step: dict[str, Any]) -> None:
         step.clear()

@@ -6,24 +6,47 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from hotcoco import mask as rle
 from PIL import Image
 
+from ..data.tiles import TileSpec
 from .classes import Classes
 
 DRAWING_THRESHOLD = 0.3
 TOP_K = 5
+# A batch keeps its images for drawing, so large photos go in smaller batches.
+BATCH_BYTES = 64 * 2**20
+
+
+class Prepared(NamedTuple):
+    """An image, and what the test pipeline made of it: nothing, if it will be cut into tiles."""
+
+    rgb: np.ndarray
+    packed: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where an image came from. `stem` is a relative path that no other image of the run has."""
+
+    file_name: str
+    stem: str
+    frame: int | None = None
 
 
 @dataclass(frozen=True, eq=False)
 class Result(ABC):
-    """A model's answer for `image`, which is RGB, height x width x 3."""
+    """A model's answer for `image`, which is RGB, height x width x 3.
+
+    `origin` names the file and the frame, for an image of a video or a folder.
+    """
 
     image: np.ndarray = field(repr=False)
     classes: Classes = field(repr=False)
+    origin: Origin | None = field(default=None, repr=False, kw_only=True)
 
     @classmethod
     @abstractmethod
@@ -54,15 +77,6 @@ def as_rle(mask: np.ndarray | dict[str, Any]) -> dict[str, Any]:
     return {"size": list(encoded["size"]), "counts": encoded["counts"].decode()}
 
 
-@dataclass(frozen=True)
-class Origin:
-    """Where an image came from. `stem` is a relative path that no other image of the run has."""
-
-    file_name: str
-    stem: str
-    frame: int | None = None
-
-
 Write = Callable[[Origin, Any], None]
 
 
@@ -78,6 +92,7 @@ class InferenceSpec:
         output: The name of the file or folder that `predict` writes.
         open_writer: Opens that output, given its path and `top_k`.
         batch_size: The most images of one size that run together.
+        tiles: How it works in tiles, if it can.
     """
 
     task: str
@@ -87,3 +102,4 @@ class InferenceSpec:
     output: str
     open_writer: Callable[[Path, int], AbstractContextManager[Write]]
     batch_size: int = 1
+    tiles: TileSpec | None = None

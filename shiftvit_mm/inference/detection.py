@@ -1,6 +1,7 @@
 """Detection: boxes and masks, written as COCO results."""
 
 import json
+import math
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -11,8 +12,10 @@ import numpy as np
 from hotcoco import mask as rle
 from PIL import Image
 
+from ..data.detection import TILES
 from ..errors import UserError
 from ..utils.files import write_atomically
+from ..utils.rle import decode_region
 from .base import DRAWING_THRESHOLD, InferenceSpec, Origin, Result, Write, as_rle
 from .canvas import Canvas
 from .classes import Classes
@@ -63,9 +66,11 @@ class Detections(Result):
         return np.array(masks, bool).reshape(len(self), *self.image.shape[:2])
 
     def draw(self, threshold: float = DRAWING_THRESHOLD) -> Image.Image:
-        canvas, shown = Canvas(self.image, self.classes), self.above(threshold)
+        shown = self.above(threshold)
+        extents = (shown.boxes[:, 2:] - shown.boxes[:, :2]).max(axis=1)
+        canvas = Canvas(self.image, self.classes, np.median(extents) if len(shown) else math.inf)
         for mask, label in zip(shown.encoded_masks or [], shown.labels, strict=False):
-            canvas.tint(np.ascontiguousarray(rle.decode(mask)), label)
+            canvas.tint(*decode_region(mask), label)
         for box, label, score in zip(shown.boxes, shown.labels, shown.scores, strict=True):
             canvas.box(box, label)
             canvas.label(box[0], box[1], label, score)
@@ -138,4 +143,5 @@ SPEC = InferenceSpec(
     model_module="shiftvit_mm.models.detection",
     output="results.json",
     open_writer=_open_coco_results,
+    tiles=TILES,
 )

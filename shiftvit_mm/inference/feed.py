@@ -5,19 +5,22 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from functools import partial
 from itertools import islice
+from typing import TYPE_CHECKING
 
 import torch
 
 from ..errors import UserError
-from .base import Origin, Result
+from .base import BATCH_BYTES, Origin, Prepared, Result
 from .inputs import InputFile, Read
-from .predictor import BATCH_BYTES, Predictor, Prepared
+
+if TYPE_CHECKING:
+    from .predictor import Predictor
 
 _MOST_THREADS = 8
 
 
 def results_for(
-    predictor: Predictor, files: Sequence[InputFile], failures: dict[InputFile, str]
+    predictor: "Predictor", files: Sequence[InputFile], failures: dict[InputFile, str]
 ) -> Iterator[tuple[InputFile, Origin, Result]]:
     """Yield the results in order. Why a file could not be read goes into `failures`."""
     threads = min(torch.get_num_threads(), _MOST_THREADS)

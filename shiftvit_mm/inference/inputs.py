@@ -23,6 +23,10 @@ _USUAL_FRAME_RATE = 25.0
 Read = Callable[[], np.ndarray]
 
 
+def is_video(path: Path) -> bool:
+    return path.suffix.lower() in _VIDEO_SUFFIXES
+
+
 @dataclass(frozen=True)
 class InputFile:
     """`name` is relative to the folder that holds all inputs; `stem` is unique among them."""
@@ -33,7 +37,7 @@ class InputFile:
 
     @property
     def is_video(self) -> bool:
-        return self.path.suffix.lower() in _VIDEO_SUFFIXES
+        return is_video(self.path)
 
     def _open_video(self) -> cv2.VideoCapture:
         return cv2.VideoCapture(str(self.path), cv2.CAP_FFMPEG)
@@ -53,6 +57,8 @@ class InputFile:
         if not self.is_video:
             yield Origin(self.name, self.stem), lambda: read_image(self.path, pixels)[..., ::-1]
             return
+        if not self.path.exists():
+            raise UserError(f"There is no {self.path}. Check its name.")
         video, index = self._open_video(), 0
         while (frame := video.read()[1]) is not None:
             origin = Origin(self.name, f"{self.stem}/{index:06d}", index)
@@ -95,7 +101,7 @@ def _contents(folder: Path) -> list[Path]:
     videos = (
         path
         for path in folder.rglob("*")
-        if path.suffix.lower() in _VIDEO_SUFFIXES
+        if is_video(path)
         and path.is_file()
         and not any(map(is_litter, path.relative_to(folder).parts))
     )

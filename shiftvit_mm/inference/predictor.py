@@ -3,35 +3,33 @@
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from importlib import import_module
+from itertools import groupby
 from os import PathLike
-from typing import Any, NamedTuple
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 from mmengine import Config
 from mmengine.dataset import Compose, pseudo_collate
+from mmengine.structures import BaseDataElement
 from PIL import Image
 
 from ..checkpoint.format import Checkpoint
 from ..checkpoint.loading import load_weights
 from ..data.choices import Choices
 from ..data.images import MAX_ASPECT_RATIO, convert_image, read_image
+from ..data.tiles import build_tiler, loaded_dtype, reads_files
 from ..errors import UserError
 from ..models.build import build_model, config_errors, library_scope, use_compact_outputs
 from ..models.mixed_precision import InferenceStep
-from ..utils.config import type_of
-from .base import InferenceSpec, Result
+from .base import BATCH_BYTES, InferenceSpec, Prepared, Result
 from .classes import Classes
+from .feed import results_for
+from .inputs import InputFile, find_inputs, is_video
 
 ImageLike = str | PathLike[str] | Image.Image | np.ndarray
-
-# A batch keeps its images for drawing, so large photos go in smaller batches.
-BATCH_BYTES = 64 * 2**20
-
-
-class Prepared(NamedTuple):
-    rgb: np.ndarray
-    packed: dict[str, Any]
+_ONE_INPUT = (str, PathLike, Image.Image, np.ndarray)
 
 
 class Predictor:
@@ -68,19 +66,45 @@ class Predictor:
         self.classes = Classes.from_meta(meta or {}, count)
 
         steps = recipe.test_dataloader.dataset.pipeline
-        self.steps = [step for step in steps if not _reads_files(step)]
-        self._dtype = np.float32 if any(step.get("to_float32") for step in steps) else np.uint8
+        self.steps = [step for step in steps if not reads_files(step)]
+        self._dtype = loaded_dtype(steps)
         with library_scope(recipe), config_errors("test pipeline"):
             self._pipeline = Compose(self.steps)
+            scale = self.choices.training_scale
+            self.tiler = build_tiler(spec.tiles, steps, scale) if self.choices.tile else None
 
     def __call__(self, images: ImageLike | list[ImageLike] | tuple[ImageLike, ...]) -> Any:
-        if isinstance(images, list | tuple):
-            return list(self.stream(images))
-        return next(self.stream([images]))
+        if not isinstance(images, list | tuple):
+            return self([images])[0]
+        for path in filter(_holds_many, images):
+            raise UserError(
+                f"{path} is a video or a folder, and a call gives one result for each input. "
+                f"Loop over model.stream({str(path)!r}) for a result for each frame or image."
+            )
+        return list(self.stream(images))
 
-    def stream(self, images: Iterable[ImageLike]) -> Iterator[Result]:
-        """Yield one result for each image, in order, holding only a batch at a time."""
-        return self.run(self.prepare(self._as_rgb(image)) for image in images)
+    def stream(self, images: ImageLike | Iterable[ImageLike]) -> Iterator[Result]:
+        """Yield a result for each image and frame, in order, holding only a batch at a time.
+
+        Args:
+            images: An image, a video, a folder of them, or any iterable of these. Files of a
+                folder that cannot be read are named in a `UserError`, after the others' results.
+        """
+        is_stack = isinstance(images, np.ndarray) and images.ndim > 3
+        inputs: Any = [images] if isinstance(images, _ONE_INPUT) and not is_stack else images
+        for are_many, run in groupby(inputs, _holds_many):
+            if are_many:
+                for path in run:
+                    yield from self._stream_files(path)
+            else:
+                yield from self.run(self.prepare(self._as_rgb(image)) for image in run)
+
+    def _stream_files(self, path: str | PathLike[str]) -> Iterator[Result]:
+        failures: dict[InputFile, str] = {}
+        for _, origin, result in results_for(self, find_inputs([path], skip=()), failures):
+            yield replace(result, origin=origin)
+        if failures:
+            raise UserError("\n".join(failures.values()))
 
     @property
     def dataset_meta(self) -> dict[str, Any]:
@@ -104,11 +128,20 @@ class Predictor:
                 f"{name} is {shape[1]}x{shape[0]}. One side may be at most "
                 f"{MAX_ASPECT_RATIO} times the other: cut it into tiles."
             )
-        bgr = np.ascontiguousarray(rgb[..., ::-1], self._dtype)
+        if self.tiler:
+            self.tiler.grid(shape[1], shape[0], name)  # It refuses too many tiles.
+            return Prepared(rgb, {})
+        bgr: np.ndarray = np.ascontiguousarray(rgb[..., ::-1], self._dtype)
         loaded = dict(img=bgr, img_shape=shape, ori_shape=shape, img_id=0, img_path=None)
         return Prepared(rgb, self._pipeline(loaded))
 
     def run(self, images: Iterable[Prepared]) -> Iterator[Result]:
+        if self.tiler:
+            for image in images:
+                with torch.inference_mode():
+                    whole = BaseDataElement(**self.tiler(self._step, image.rgb[..., ::-1]))
+                yield self.spec.result.from_sample(image.rgb, self.classes, whole)
+            return
         for batch in self._batches(images):
             with torch.inference_mode():
                 samples = self._step(pseudo_collate([image.packed for image in batch]))
@@ -131,5 +164,8 @@ class Predictor:
             yield batch
 
 
-def _reads_files(step: Mapping[str, Any]) -> bool:
-    return type_of(step).startswith("Load")
+def _holds_many(source: object) -> bool:
+    if not isinstance(source, str | PathLike) or source == "":
+        return False
+    path = Path(source).expanduser()
+    return is_video(path) or path.is_dir()

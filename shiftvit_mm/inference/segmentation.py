@@ -10,9 +10,10 @@ import cv2
 import numpy as np
 from PIL import Image
 
+from ..data.segmentation import TILES
 from ..utils.files import write_atomically, write_text
 from .base import DRAWING_THRESHOLD, InferenceSpec, Origin, Result, Write, as_rle
-from .canvas import Canvas
+from .canvas import Canvas, bands
 from .classes import Classes
 
 _PALETTE_SIZE = 256
@@ -69,7 +70,8 @@ class Segmentation(Result):
 
 
 def _areas(labels: np.ndarray) -> dict[int, int]:
-    areas = np.bincount(labels.ravel())
+    count = int(labels.max()) + 1
+    areas = np.sum([np.bincount(labels[b].ravel(), minlength=count) for b in bands(labels)], axis=0)
     order = np.argsort(-areas, kind="stable").tolist()
     return {label: int(areas[label]) for label in order if areas[label]}
 
@@ -97,4 +99,5 @@ SPEC = InferenceSpec(
     model_module="shiftvit_mm.models.segmentation",
     output="masks",
     open_writer=_open_masks,
+    tiles=TILES,
 )

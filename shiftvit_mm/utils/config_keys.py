@@ -19,7 +19,8 @@ TOP_LEVEL_KEYS = {
     *("sync_bn", "find_unused_parameters", "model_wrapper_cfg", "fit_to_data"),
     *("compile", "activation_checkpointing", "efficient_conv_bn_eval", "runner_type"),
     *("mixed_precision", "save_every_minutes", "fit_batch_to_memory", "batch_by_size"),
-    *("bands", "flip", "whole_image", "image_size", "patience", "tracker", "schedule_epochs"),
+    *("bands", "flip", "whole_image", "image_size", "tile"),
+    *("patience", "tracker", "schedule_epochs"),
 }
 
 

@@ -95,6 +95,23 @@ def test_unreadable_files_are_reported_and_the_rest_done(checkpoint, capsys):
     assert [row["file_name"] for row in rows(Path("out/results.csv"))] == ["in/a.jpg", "in/z.jpg"]
 
 
+def test_a_stream_takes_one_image_or_a_folder(predictor):
+    model = predictor("classification")
+    Path("in").mkdir()
+    for seed, name in enumerate("ac"):
+        cv2.imwrite(f"in/{name}.png", photo(seed=seed))
+    for one in "in/a.png", Path("in/a.png"), photo()[..., ::-1]:
+        assert [result.score for result in model.stream(one)] == [model("in/a.png").score]
+    assert len(list(model.stream([photo(), "in", "in/a.png"]))) == 4
+    Path("in/b.png").write_text("no image")
+    results = model.stream("in")
+    assert [next(results).origin.file_name for _ in range(2)] == ["a.png", "c.png"]
+    with pytest.raises(UserError, match=r"b\.png"):
+        next(results)
+    with pytest.raises(UserError, match="There is no"):
+        next(model.stream("gone.mp4"))
+
+
 def test_a_video_gives_a_row_per_frame_and_a_video(predictor):
     video = cv2.VideoWriter("clip.avi", cv2.VideoWriter.fourcc(*"MJPG"), 2, (80, 60))
     for seed in range(20):
@@ -102,6 +119,12 @@ def test_a_video_gives_a_row_per_frame_and_a_video(predictor):
     video.release()
     summary = predict(predictor("classification"), "clip.avi", "out", top_k=1, progress=False)
     assert [int(row["frame"]) for row in rows(summary.results)] == list(range(20))
+    frames = list(predictor("classification").stream("clip.avi"))
+    assert [(str(r.origin.frame), f"{r.score:.6f}") for r in frames] == [
+        (row["frame"], row["score"]) for row in rows(summary.results)
+    ]
+    with pytest.raises(UserError, match=r"model.stream\('clip.avi'\)"):
+        predictor("classification")("clip.avi")
     drawn = cv2.VideoCapture("out/overlays/clip.mp4")
     assert (drawn.get(cv2.CAP_PROP_FRAME_COUNT), drawn.get(cv2.CAP_PROP_FPS)) == (20, 2)
 

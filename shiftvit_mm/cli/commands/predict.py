@@ -20,6 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--out", required=True, metavar="DIR", help="the folder to write in")
     add("--config", help="the model's config, where the checkpoint has none that is allowed")
     options.add_image_size(parser)
+    options.add_tile(parser)
     options.add_device(parser)
     options.add_amp(parser)
     add("--no-overlays", dest="overlays", action="store_false", help="write only the results")
@@ -38,6 +39,7 @@ def run(args: argparse.Namespace) -> int:
         args.out,
         config=args.config,
         image_size=args.image_size,
+        tile=args.tile,
         device=args.device,
         amp=args.amp,
         overlays=args.overlays,

@@ -26,6 +26,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     options.add_overwrite(parser)
     parser.add_argument("--tta", action="store_true", help="test at several scales, with flips")
     options.add_image_size(parser)
+    options.add_tile(parser)
     options.add_device(parser)
     options.add_amp(parser)
     options.add_cfg_options(parser)
@@ -44,6 +45,7 @@ def run(args: Namespace) -> None:
         overwrite=args.overwrite,
         tta=args.tta,
         image_size=args.image_size,
+        tile=args.tile,
         device=args.device,
         amp=args.amp,
         launcher=args.launcher,

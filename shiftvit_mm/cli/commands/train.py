@@ -43,6 +43,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         help="mirror training images (default: as the config does, unless classes differ by side)",
     )
     options.add_image_size(parser)
+    options.add_tile(parser, "if resizing would hide the objects")
     options.add_device(parser)
     options.add_amp(parser)
     parser.add_argument(
@@ -78,6 +79,7 @@ def run(args: Namespace) -> None:
         bands=args.bands,
         flip=args.flip,
         image_size=args.image_size,
+        tile=args.tile,
         device=args.device,
         amp=args.amp,
         auto_scale_lr=args.auto_scale_lr,

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 
 from hotcoco import mask as rle
 
+from ...utils.rle import Rle
 from ..findings import Findings
 
-Rle = dict[str, Any]
 Box = tuple[float, float, float, float]
 # Polygons are float64 bytes, a quarter of the memory of Python's lists.
 Mask = list[bytes] | Rle | None

@@ -49,6 +49,10 @@ class ValidationLoop(ValLoop):
             # This gathers through the process group, on gloo too. "cpu" needs a shared folder.
             metric.collect_device = "gpu"
         self._step = InferenceStep(runner.model, dtype)
+        dataset = self.dataloader.dataset
+        while hasattr(dataset, "dataset"):
+            dataset = dataset.dataset
+        self._tiler = getattr(dataset, "tiler", None)
         # The libraries' visualization hooks draw only from full-size outputs.
         if not any(getattr(hook, "draw", False) for hook in runner.hooks):
             use_compact_outputs(unwrap(runner.model))
@@ -95,7 +99,14 @@ class ValidationLoop(ValLoop):
 
     @torch.no_grad()
     def _process(self, batch: Any) -> list[Any]:
-        outputs = [output for part in _by_size(batch) for output in self._step(part)]
+        if self._tiler:
+            outputs = batch["data_samples"]
+            for image, sample in zip(batch["inputs"], outputs, strict=True):
+                sample.set_data(
+                    self._tiler(self._step, image.permute(1, 2, 0).contiguous().numpy())
+                )
+        else:
+            outputs = [output for part in _by_size(batch) for output in self._step(part)]
         self.evaluator.process(data_samples=outputs, data_batch=batch)
         return outputs
 

@@ -43,6 +43,7 @@ class TestFlags:
     overwrite: bool = False
     tta: bool = False
     image_size: int | None = None
+    tile: bool | None = None
     device: str | None = None
     amp: bool | None = None
     launcher: str = "none"
@@ -65,7 +66,7 @@ def resolve_test(
         raise UserError("--tta needs tta_model and tta_pipeline, which this config lacks.")
     check_settings(cfg, flags.settings)
     _apply_validation_overrides(cfg, flags.settings.options)
-    cfg.update(asked_for(dict(image_size=flags.image_size)))
+    cfg.update(asked_for(dict(image_size=flags.image_size, tile=flags.tile)))
     with (
         process_group(cfg, flags.launcher, flags.device) as device,
         library_scope(cfg),
@@ -81,6 +82,8 @@ def resolve_test(
                 checkpoint=checkpoint,
                 needs_images=bool(weights),
             )
+        if flags.tta and data.choices.tile:
+            raise UserError("--tta does not work in tiles. Leave it out, or pass --no-tile.")
         say(data.summary)
         check_overrides_hold(cfg, flags.settings, has_data_flag=bool(flags.data))
         if checkpoint:

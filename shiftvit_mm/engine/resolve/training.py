@@ -62,6 +62,7 @@ class TrainFlags:
     bands: Sequence[int] | None = None
     flip: bool | None = None
     image_size: int | None = None
+    tile: bool | None = None
     device: str | None = None
     amp: bool | None = None
     auto_scale_lr: bool = False
@@ -201,6 +202,7 @@ def _apply_flags(cfg: Config, flags: TrainFlags) -> None:
         mixed_precision=flags.amp,
         flip=flags.flip,
         image_size=flags.image_size,
+        tile=flags.tile,
         bands=flags.bands and list(flags.bands),
         patience=flags.patience,
         tracker=flags.tracker,

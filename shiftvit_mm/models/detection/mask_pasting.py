@@ -2,12 +2,11 @@
 
 from collections.abc import Iterator
 
-import numpy as np
 import torch
-from pycocotools import mask as coco_mask
 from torch import Tensor
 
 from ...errors import UserError
+from ...utils.rle import encode_region
 
 
 def paste_bitmaps(masks: Tensor, boxes: Tensor, size: tuple[int, int], threshold: float) -> Tensor:
@@ -24,7 +23,7 @@ def paste_rles(masks: Tensor, boxes: Tensor, size: tuple[int, int], threshold: f
     if threshold < 0:
         raise UserError("RLE masks are binary. Set test_cfg.rcnn.mask_thr_binary to 0 or more.")
     return [
-        _encode(columns.numpy() >= threshold, left, top, *size)
+        encode_region(columns.numpy() >= threshold, left, top, *size)
         for left, top, columns in _resample_masks(masks.cpu(), boxes.cpu(), size)
     ]
 
@@ -54,13 +53,3 @@ def _bilinear_weights(
     # A box without extent takes its mask's middle.
     at = centres * (cells / (end - start)) if end != start else torch.full_like(centres, cells / 2)
     return (1 - (at[:, None] - 0.5 - torch.arange(cells, device=device)).abs()).relu_()
-
-
-def _encode(columns: np.ndarray, left: int, top: int, height: int, width: int) -> dict:
-    changes = np.diff(columns, axis=1, prepend=False, append=False)
-    column, row = np.divmod(np.flatnonzero(changes), changes.shape[1])
-    # A run that goes on from the bottom of one column to the top of the next changes twice there.
-    edges, repeats = np.unique((left + column) * height + top + row, return_counts=True)
-    edges = edges[(repeats == 1) & (edges < height * width)]
-    runs = np.diff(edges, prepend=0, append=height * width)
-    return coco_mask.frPyObjects(dict(size=[height, width], counts=runs), height, width)

@@ -34,7 +34,8 @@ class EncoderDecoder(stock.EncoderDecoder):
     def predict(
         self, inputs: Tensor, data_samples: list[SegDataSample] | None = None
     ) -> list[SegDataSample]:
-        if data_samples is None or not self._skips_logits():
+        # Tiles are blended by their logits.
+        if data_samples is None or data_samples[0].get("is_tile") or not self._skips_logits():
             return super().predict(inputs, data_samples)
         logits = to_nhwc(self.decode_head(self.extract_feat(inputs))).detach().float()
         first = data_samples[0].metainfo

@@ -1,0 +1,1 @@
+"""Run a model on overlapping tiles of a large image, and stitch its answers into one."""
