@@ -283,5 +283,9 @@ def shrink(cfg: Config, library: str, size: int) -> None:
         for key in _COUNTS.keys() & entry.keys():
             if isinstance(entry[key], int):
                 entry[key] = min(entry[key], _COUNTS[key])
+    for relay in steps_named("FeatureRelayHead", cfg.model):
+        relay["in_channels"] = _COUNTS["fc_out_channels"]
+    if type_of(cfg.model) == "QueryInst":  # It makes a mask for each proposal.
+        cfg.model.test_cfg.rcnn.max_per_img = _COUNTS["num_proposals"]
     for loader in filter(None, loaders):
         loader.update(batch_size=2, num_workers=0, persistent_workers=False)

@@ -47,6 +47,7 @@ SMALL_FORMS = {
         "model.backbone.arch": dict(embed_dims=24, depths=(2, 2, 2, 1), shift_div=12),
         "model.panoptic_head.in_channels": [24, 48, 96, 192],
         "model.train_cfg.num_points": 256,
+        "model.panoptic_head.transformer_decoder.num_layers": 2,
         "optim_wrapper.optimizer.lr": 1e-3,
         "optim_wrapper.paramwise_cfg.custom_keys.backbone.lr_mult": 1.0,
         "train_dataloader.dataset.pipeline.3.ratio_range": (0.8, 1.25),

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 from mmengine import Config
 
 from ..errors import UserError, did_you_mean
-from .config_keys import check_key
+from .config_keys import check_key, drop_size_variable
 from .gc import gc_paused
 from .outputs import is_run
 from .paths import CONFIG_ROOT
@@ -46,6 +46,7 @@ def load_config(config: ConfigSource, options: Mapping[str, Any] | None = None) 
         except Exception as error:  # A config is a program, and may raise anything.
             reason = f"{type(error).__name__}: {error.__cause__ or error}"
             raise UserError(f"{path} cannot be read as a config. {reason}") from error
+    drop_size_variable(cfg)
     for key in options or {}:
         check_key(cfg, key)
     try:

@@ -1,8 +1,12 @@
 """Refuse a key that nothing reads: a misspelt one, or a variable that is already copied."""
 
 import difflib
+import re
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any
+
+from mmengine import Config
 
 from ..errors import UserError, listed
 from .config import as_list
@@ -40,6 +44,19 @@ def check_key(cfg: Mapping[str, Any], key: str) -> None:
         if part not in node and "type" not in node and part not in TOP_LEVEL_KEYS:
             refuse_misspelt(key, part, node)
         node = node.get(part)
+
+
+def drop_size_variable(cfg: Config) -> None:
+    """Many stock configs call a pair of sides `image_size`, which is not our setting of that name.
+
+    A pair that the file itself assigns and nothing uses stays, to be refused.
+    """
+    if isinstance(pair := cfg.get("image_size"), list | tuple):
+        cfg.pop("image_size")
+        path = Path(cfg.filename or "")
+        own = path.read_text(encoding="utf-8") if path.is_file() else ""
+        if re.search(r"^image_size *=", own, re.MULTILINE) and not copies_of(pair, cfg):
+            cfg.image_size = pair
 
 
 def refuse_misspelt(key: str, name: str, known: Any) -> None:

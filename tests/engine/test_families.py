@@ -220,6 +220,22 @@ def test_a_switch_reaches_a_dataset_inside_a_wrapper_and_a_one_cycle_run_resumes
         assert run(options=options, iters=4, resume=True).metrics == result.metrics
 
 
+def test_a_hook_that_would_do_nothing_is_refused(run):
+    options = {"model.backbone.norm_cfg": dict(type="BN")}
+    with pytest.raises(UserError, match="PreciseBNHook has no effect"):
+        run(options=options | {"custom_hooks": [dict(type="PreciseBNHook")]})
+
+
+def test_a_stock_variable_is_not_taken_for_our_image_size(tmp_path):
+    assert "image_size" not in load_config("extras/mask2former_shift_t_coco")
+    own = tmp_path / "own.py"
+    own.write_text("_base_ = 'shiftvit_mm::quick/mask_rcnn.py'\nimage_size = (77, 77)")
+    with pytest.raises(UserError, match="'image_size' to"):
+        shiftvit_mm.train(
+            own, data=families.write_data("mmdet", tmp_path / "data"), work_dir=tmp_path / "run"
+        )
+
+
 def test_every_folder_that_is_left_out_exists():
     names = {
         f"{library}/{name}"
