@@ -1,7 +1,6 @@
 env_cfg = dict(
     mp_cfg=dict(mp_start_method="fork", opencv_num_threads=0),
-    # An hour, since one process may check a large dataset long after the others.
-    dist_cfg=dict(backend="nccl", timeout=3600),
+    dist_cfg=dict(backend="nccl"),
 )
 randomness = dict(seed=0)
 # A GPU holds as many images as fit, unless you set train_dataloader.batch_size yourself.

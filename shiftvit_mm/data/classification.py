@@ -8,7 +8,7 @@ from mmengine import Config
 
 from ..errors import UserError
 from ..registry import DATASETS
-from ..utils.config import entries_in, metrics_in, path_in, type_of
+from ..utils.config import metrics_in, path_in, type_of
 from .corpus import Corpus, Sample
 from .dataset import CorpusDataset
 from .source import Location
@@ -52,7 +52,6 @@ def fit_config(cfg: Config, corpus: Corpus, datasets: dict[str, dict[str, Any]])
             "A retriever searches a gallery of images and predicts no class. Use an "
             "ImageClassifier, or train it with `shiftvit-mm run mmpretrain::train.py CONFIG`."
         )
-    count = len(next(iter(datasets.values())).get("classes") or corpus.classes)
     _read_from_files(
         [dataset["pipeline"] for dataset in datasets.values() if "pipeline" in dataset]
     )
@@ -61,11 +60,6 @@ def fit_config(cfg: Config, corpus: Corpus, datasets: dict[str, dict[str, Any]])
         if any(type_of(metric).startswith("VOC") for metric in metrics_in(cfg.get(key))):
             cfg[key] = dict(type="Accuracy", topk=(1,))
             notes = ["Each image has one class, so accuracy replaces the config's VOC metrics."]
-    evaluators = [cfg.get(f"{name}_evaluator") for name in datasets]
-    for entry in entries_in([cfg.model.get("head"), evaluators]):
-        if "topk" in entry:
-            ranks = [entry["topk"]] if isinstance(entry["topk"], int) else entry["topk"]
-            entry["topk"] = tuple(rank for rank in ranks if rank < count) or (1,)
     return notes
 
 

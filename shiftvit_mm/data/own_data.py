@@ -11,7 +11,7 @@ from mmengine import Config
 from mmengine.registry import DATASETS, DefaultScope
 
 from ..errors import UserError
-from ..utils.config import dataset_parent, metrics_in, type_of
+from ..utils.config import dataset_parent, entries_in, metrics_in, type_of
 from .reading import missing_data
 from .source import Source
 from .spec import DataSpec
@@ -28,6 +28,8 @@ def own_source(
         source = Source.from_config(main["source"], spec.dataset.default_format)
         ours = [name for name in names if type_of(datasets[name]) == type_of(main)]
         return replace(source, val_only=not training), ours
+    if any(_picks_a_fold(cfg[f"{name}_dataloader"]) for name in names):
+        return None
     locations = {
         name: spec.stock_location(dataset)
         for name, dataset in datasets.items()
@@ -43,6 +45,14 @@ def own_source(
     used = [name for name in names if locations.get(name) == (train if name == "train" else val)]
     data_format = spec.dataset.default_format
     return Source(data_format, str(root.absolute()), train, val, val_only=not training), used
+
+
+def _picks_a_fold(loader: Any) -> bool:
+    """Such a loader counts images in its own class's order, and uses only a part of its files."""
+    return any(
+        type_of(entry) == "KFoldDataset" or isinstance(entry.get("indices"), list | tuple)
+        for entry in entries_in(loader)
+    )
 
 
 def build_as_configured(

@@ -16,6 +16,8 @@ from mmengine.utils.dl_utils import set_multi_processing
 from ..errors import UserError
 from ..ops.dispatch import select_device
 
+# The others wait while the first process checks a large dataset, or downloads weights.
+_TIMEOUT_SECONDS = 3600
 # What each launcher calls a process's number on its machine.
 _LOCAL_RANKS = {"slurm": "SLURM_LOCALID", "mpi": "OMPI_COMM_WORLD_LOCAL_RANK"}
 
@@ -47,12 +49,11 @@ def process_group(cfg: Config, launcher: str, device_name: str | None) -> Iterat
 
 def _start_group(env_cfg: Mapping[str, Any], launcher: str, device: torch.device) -> None:
     set_multi_processing(**env_cfg.get("mp_cfg", {}))  # Or init_dist would choose `spawn`.
-    options = dict(env_cfg.get("dist_cfg", {}))
+    options = {"timeout": _TIMEOUT_SECONDS, **env_cfg.get("dist_cfg", {})}
     if device.type == "cuda" and device == select_device("cuda"):
         init_dist(launcher, **options, device_id=device)
     elif device.type == "cpu" and launcher == "pytorch":
-        timeout = options.get("timeout") and timedelta(seconds=options["timeout"])
-        torch.distributed.init_process_group("gloo", timeout=timeout)
+        torch.distributed.init_process_group("gloo", timeout=timedelta(seconds=options["timeout"]))
     else:
         raise UserError(
             f"--launcher {launcher} cannot run on {device}. Each process takes its own GPU: leave "
@@ -77,3 +78,14 @@ def main_process_first() -> Iterator[None]:
     yield
     for _ in range(2 - turn):
         barrier()
+
+
+@contextmanager
+def without_collectives() -> Iterator[None]:
+    """Have the libraries compute as if alone, for work that the processes do not do in step."""
+    is_initialized = torch.distributed.is_initialized
+    torch.distributed.is_initialized = lambda: False
+    try:
+        yield
+    finally:
+        torch.distributed.is_initialized = is_initialized

@@ -12,7 +12,7 @@ from torch.utils._pytree import tree_leaves
 from ..ops.dispatch import autocast
 
 # The methods that give a head's raw outputs. Our mask head has its own.
-_HEAD_METHODS = ("forward", "labelled_logits")
+_HEAD_METHODS = ("forward", "forward_for_labels")
 _checks_overflow = ContextVar("checks_overflow", default=False)
 
 

@@ -81,6 +81,10 @@ def set_class_count(cfg: Config, count: int) -> list[str]:
     notes = [note for name, part in cfg.model.items() for note in _fit_classes(name, part, count)]
     if "num_classes" in (cfg.get("data_preprocessor") or {}):
         cfg.data_preprocessor["num_classes"] = count
+    evaluators = [cfg.get("val_evaluator"), cfg.get("test_evaluator")]
+    for entry in entries_in([cfg.model.get("head"), evaluators]):
+        if entry.get("topk"):  # A classifier's top-5 accuracy needs more than five classes.
+            entry["topk"] = tuple(rank for rank in as_list(entry["topk"]) if rank < count) or (1,)
     return list(dict.fromkeys(notes))
 
 

@@ -23,8 +23,17 @@ def is_run(folder: str | PathLike[str]) -> bool:
     if "shiftvit_mm" in read_record(Path(folder, RUN_MARK)):
         return True
     # Format 1 had no mark.
-    has_checkpoint = Path(folder, "last.pth").exists() or Path(folder, "checkpoints").is_dir()
-    return Path(folder, "train.log").exists() and has_checkpoint
+    if not Path(folder, "train.log").exists():
+        return False
+    if {"task", "classes", "images"} <= read_record(Path(folder, "data.json")).keys():
+        return True
+    last = Path(folder, "last.pth")
+    return last.is_file() and b"shiftvit_mm" in _head(last)
+
+
+def _head(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.read(4096)
 
 
 def read_record(path: Path) -> dict:

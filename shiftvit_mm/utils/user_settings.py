@@ -51,7 +51,9 @@ def user_settings(
         else:
             own.append(path)
             names = Config._get_base_files(str(path))
-            pending += [Path(Config._get_cfg_path(name, str(path))[0]) for name in names]
+            names = [name.replace("{{fileDirname}}", str(path.parent.absolute())) for name in names]
+            found = (Path(Config._get_cfg_path(name, str(path))[0]) for name in names)
+            pending += filter(Path.is_file, found)  # Not one that an environment variable names.
     # A `Config` may have been edited since it was read, so its own file is a base too.
     is_compared = isinstance(source, Config) or options
     bases = {path: _read(path) for path in pending[0 if is_compared else 1 :]}

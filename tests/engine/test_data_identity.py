@@ -10,6 +10,7 @@ from PIL import Image
 
 import shiftvit_mm
 from shiftvit_mm.checkpoint.format import read_checkpoint
+from shiftvit_mm.engine.resolve import resuming
 from shiftvit_mm.errors import UserError
 from shiftvit_mm.utils.config_files import load_config
 
@@ -141,7 +142,7 @@ def test_trained_images_are_never_called_held_out(trained, data, capsys):
 
 
 def test_a_configs_own_dataset_class_has_a_fingerprint_too(data, tmp_path):
-    cfg = load_config("quick/classifier", {"val_evaluator.topk": 1})
+    cfg = load_config("quick/classifier")
     for split in "train", "val":
         loader = cfg[f"{split}_dataloader"]
         own = dict(type="CustomDataset", data_root=str(data / split), extensions=[".jpg"])
@@ -150,3 +151,29 @@ def test_a_configs_own_dataset_class_has_a_fingerprint_too(data, tmp_path):
     other_fold(data, data)
     with pytest.raises(UserError, match="trained on 1 of these"):
         shiftvit_mm.train(cfg, work_dir=tmp_path / "run", iters=1, resume=True)
+
+
+def test_folds_of_a_library_s_wrapper_each_get_their_own_run(data):
+    cfg = load_config("quick/classifier")
+    for split in "train", "val":
+        loader = cfg[f"{split}_dataloader"]
+        images = dict(type="CustomDataset", data_root=str(data / "train"))
+        images["pipeline"] = loader.dataset.pipeline
+        loader.dataset = dict(type="KFoldDataset", dataset=images, seed=0, test_mode=split == "val")
+    folders = set()
+    for fold in 0, 1:
+        options = {f"{split}_dataloader.dataset.fold": fold for split in ("train", "val")}
+        folders.add(shiftvit_mm.train(cfg, iters=1, resume=True, cfg_options=options).work_dir)
+    assert len(folders) == 2
+
+
+def test_initial_weights_that_met_the_validation_images_say_so(run, trained, data, capsys):
+    weights = trained("classification") / "last.pth"
+    run(data=other_fold(data, data), pretrained=weights, iters=1)
+    assert "were trained on 1 of the validation images" in capsys.readouterr().err
+
+
+def test_processes_on_different_data_are_stopped(run, monkeypatch):
+    monkeypatch.setattr(resuming, "all_gather_object", lambda mine: [mine, ("other", "data")])
+    with pytest.raises(UserError, match="found different data"):
+        run()

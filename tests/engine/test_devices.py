@@ -41,7 +41,7 @@ def test_nccl_is_told_each_process_s_own_card(launcher, variable, monkeypatch):
     cfg = Config(dict(env_cfg=dict(dist_cfg=dict(backend="nccl"))))
 
     with distributed.process_group(cfg, launcher, None) as device:
-        assert calls == [dict(backend="nccl", device_id=device)]
+        assert calls == [dict(backend="nccl", timeout=3600, device_id=device)]
         assert device == torch.device("cuda:3")
     refused = pytest.raises(UserError, match="its own GPU")
     with refused, distributed.process_group(cfg, launcher, "cuda:0"):

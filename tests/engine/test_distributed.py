@@ -178,7 +178,7 @@ def test_two_nodes_resume_after_one_process_is_killed(shapes, quick_config, tmp_
     def launch():
         env = environment(NNODES="2")
         command = [TESTS.parent / "tools/dist_train.sh", tmp_path / "mine.py", "1", "--resume"]
-        command += ["--data", data, "--work-dir", tmp_path / "run", "--iters=5", "--batch-size=4"]
+        command += ["--data", data, "--work-dir", "run", "--iters=5", "--batch-size=4"]
         nodes = [
             subprocess.Popen(command, env=env | {"NODE_RANK": rank}, cwd=tmp_path / rank)
             for rank in "01"
@@ -188,11 +188,12 @@ def test_two_nodes_resume_after_one_process_is_killed(shapes, quick_config, tmp_
     assert launch() == [False, False]
     assert launch() == [True, True]
 
-    assert "last.pth at step 2" in (tmp_path / "run/train.log").read_text()
+    assert "last.pth at step 2" in (tmp_path / "0/run/train.log").read_text()
+    assert not (tmp_path / "1/run").exists()
     shiftvit_mm.train(
         tmp_path / "mine.py", data=data, work_dir=tmp_path / "one", iters=5, batch_size=4
     )
-    assert_same_weights(tmp_path / "run", tmp_path / "one", rtol=1.3e-6, atol=1e-5)
+    assert_same_weights(tmp_path / "0/run", tmp_path / "one", rtol=1.3e-6, atol=1e-5)
 
 
 def launch(*arguments, options=()):

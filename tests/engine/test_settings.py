@@ -41,6 +41,8 @@ def child(tmp_path):
         ({"log_processor.window_size": 5}, "would have no effect"),
         ({"default_hooks.checkpoint.out_dir": "x"}, "would have no effect"),
         ({"default_hooks.checkpoint.rule": "less"}, "would have no effect"),
+        ({"model.test_cfg.score_thr": 0.5}, r"Did you mean model\.test_cfg\.rcnn\.score_thr"),
+        ({"data_preprocessor.mean": [0, 0, 0]}, r"Set model\.data_preprocessor\.mean"),
         ({"val_cfg.fp16": True}, "--no-amp"),
         ({"model.test_cfg.rcnn.max_detections": 5}, "no model reads 'max_detections'"),
     ],
@@ -55,6 +57,9 @@ def test_an_override_that_reaches_nothing_is_refused(options, message):
     [
         ("data_root = 'new/'", "already copied data_root"),
         ("train_pipeline = _base_.train_pipeline[:3]", r"Set train_dataloader\.dataset\.pipeline "),
+        ("data_root = 'data'", "already copied data_root"),
+        ("max_epochs = 3", "Set it in train_cfg"),
+        ("optimizer = dict(type='SGD', lr=0.1)", "Set it in optim_wrapper.optimizer"),
         ("val_dataloder = dict(batch_size=2)", "Did you mean 'val_dataloader'"),
         ("model = dict(test_cfg=dict(rcnn=dict(score_thresh=0.5)))", "Did you mean score_thr"),
     ],
@@ -84,6 +89,8 @@ default_hooks = dict(checkpoint=dict(save_best='auto', max_keep_ckpts=1), logger
 model = dict(test_cfg=dict(rcnn=dict(score_thr=0.3)))
 """
     check(child(text))
+    check(child(text.replace("new/", "data/coco/part/")))
+    check(child("", "{{fileDirname}}/mine.py", "other.py"))
     check(child("", "mmdet::retinanet/retinanet_r50_fpn_1x_coco.py"))
 
 
@@ -96,12 +103,19 @@ model = dict(test_cfg=dict(rcnn=dict(score_thr=0.3)))
         ({"train_dataloader.dataset.data_root": "x"}, {}, "--data replaces it"),
         ({"model.head.num_classes": 7}, {}, "makes it 3"),
         ({"randomness.seed": 1}, dict(seed=2), "makes it 2"),
+        ({"train_cfg.max_iters": 9}, {}, "a flag replaces it"),
         ({}, dict(auto_scale_lr=True), "either --batch-size or"),
     ],
 )
 def test_a_setting_that_another_replaces_is_refused(options, flags, message, run):
     with pytest.raises(UserError, match=message):
         run(options=options, **flags)
+
+
+def test_overrides_that_the_run_restates_are_not_refused(run, capsys):
+    options = {"resume": True, "train_dataloader.dataset.pipeline.3.type": "RandomFlip"}
+    run(options=options, iters=1)
+    assert "Found no whole checkpoint to resume" in capsys.readouterr().err
 
 
 def test_stock_hook_and_precision_settings_are_honoured(run, capsys):

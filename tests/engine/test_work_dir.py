@@ -24,6 +24,8 @@ def contents(folder):
 @pytest.mark.parametrize("name", ["config.py", "data.json", "best.pth", "samples/a.jpg"])
 def test_a_redirected_log_does_not_make_a_users_folder_a_run(name, resume, run, tmp_path):
     (tmp_path / "run/samples").mkdir(parents=True)
+    (tmp_path / "run/checkpoints").mkdir()
+    (tmp_path / "run/checkpoints/mine.pth").write_text("mine")
     (tmp_path / "run/train.log").touch()
     (tmp_path / "run" / name).write_text("mine")
     before = contents(tmp_path / "run")
@@ -49,8 +51,8 @@ def test_a_run_that_waited_for_a_folder_finds_it_taken(tmp_path):
         with folders.lock_work_dir(tmp_path, "", False, bool):
             holds.set()
             threading.Event().wait(0.3)
-            for name in ("train.log", "last.pth"):
-                (tmp_path / name).touch()
+            (tmp_path / "run.json").write_text('{"shiftvit_mm": "0.1.0"}')
+            (tmp_path / "last.pth").touch()
 
     threading.Thread(target=first).start()
     holds.wait()

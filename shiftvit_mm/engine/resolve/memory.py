@@ -12,6 +12,7 @@ from mmengine.dist import all_gather_object
 
 from ...models.build import build_model
 from ...ops.dispatch import autocast
+from ..distributed import without_collectives
 from ..loops.loader import aspect_ratios, collate_function, load_sample
 from ..loops.sampler import seed_everything
 
@@ -67,7 +68,8 @@ def largest_micro_batch(
             return False
         return peak_memory(device) <= budget
 
-    size = next(filter(fits, sizes[:-1]), sizes[-1])
+    with without_collectives():  # Many of mmdet's losses average over the processes.
+        size = next(filter(fits, sizes[:-1]), sizes[-1])
     model = None
     gc.collect()
     peak_memory(device)

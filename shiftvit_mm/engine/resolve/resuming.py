@@ -3,6 +3,8 @@
 from contextlib import suppress
 from pathlib import Path
 
+from mmengine.dist import all_gather_object
+
 from ...checkpoint.format import Checkpoint, read_checkpoint
 from ...data import PreparedData
 from ...data.fingerprint import Fingerprint
@@ -36,13 +38,36 @@ def check_resumed_data(checkpoint: Checkpoint, data: PreparedData) -> None:
     """Refuse other data than the run's, and list what has been edited in it."""
     if earlier := Fingerprint.from_meta(checkpoint.meta):
         if reason := earlier.why_not_continued_by(data.fingerprint):
-            raise UserError(f"The run cannot resume on this data: {reason}. {_NEW_RUN}")
+            raise UserError(
+                f"The run cannot resume on this data: {reason}. Pass another --work-dir."
+            )
         if changes := data.describe_changes(earlier):
             say("\n  ".join(["The data has changed, and the run goes on with it:", *changes]))
         return
     held_out = data.corpus.held_out_digest if data.corpus and data.corpus.held_out else None
     if held_out != next(iter(checkpoint.held_out or ()), None):
         raise UserError(f"The run had other held-out images, so it cannot resume here. {_NEW_RUN}")
+
+
+def mention_seen_images(initial: Checkpoint, data: PreparedData) -> None:
+    """Initial weights of ours know whether they have met this run's validation images."""
+    earlier = Fingerprint.from_meta(initial.meta)
+    if earlier and (seen := earlier.was_trained_on(data.fingerprint.val["image"]).sum()):
+        note = (
+            f"The initial weights were trained on {seen:,} of the validation images, which "
+            "flatters the score."
+        )
+        data.report.setdefault("notes", []).append(note)
+        say(note)
+
+
+def require_same_data(data: PreparedData) -> None:
+    """Every process must have found the same images, labels and split."""
+    if len(set(all_gather_object((data.fingerprint.digest, data.fingerprint.val_digest)))) > 1:
+        raise UserError(
+            "The processes found different data. Check that every machine has the same images and "
+            "labels, and can read them all."
+        )
 
 
 def check_resumed_classes(checkpoint: Checkpoint, data: PreparedData) -> None:

@@ -10,7 +10,7 @@ from typing import Any
 from mmengine import Config
 
 from ...errors import UserError, did_you_mean
-from ...utils.config import entries_in, flatten, type_of
+from ...utils.config import entries_in, flatten, steps_named, type_of
 from ...utils.config_keys import (
     TOP_LEVEL_KEYS,
     copies_of,
@@ -69,8 +69,20 @@ _TYPES = {
 # Twins and DNLNet have these in `paramwise_cfg`, where nothing reads them.
 _MISSPELT_RULES = {"_delete", "wd_mult"}
 # The data check turns these into the `source` of our dataset and metric.
-_DATA_LOCATION = re.compile(r"\.(data_root|ann_file|data_prefix|split|type)\b")
-_RESTATED = re.compile(r"\.(metainfo|classes|metric|topk|\w*pipeline|_delete_|_scope_)\b")
+_DATA_LOCATION = re.compile(
+    r"\w+_(dataloader(\.dataset)+|evaluator)(\.\d+)?\.(data_root|ann_file|data_prefix|split|type)\b"
+)
+# Settings of other tools and of mmcv 1, and the keys that stand for them.
+_FAMILIAR_NAMES = {
+    **dict.fromkeys(("optimizer", "lr", "learning_rate"), "optim_wrapper.optimizer"),
+    **dict.fromkeys(("epochs", "max_epochs", "total_epochs", "max_iters", "runner"), "train_cfg"),
+    **dict.fromkeys(("batch_size", "num_workers", "data"), "train_dataloader"),
+    "lr_config": "param_scheduler",
+    "evaluation": "val_evaluator",
+    "seed": "randomness.seed",
+    "fp16": "mixed_precision",
+}
+_RESTATED = re.compile(r"^resume$|\.(metainfo|classes|metric|topk|\w*pipeline|_delete_|_scope_)\b")
 
 
 def check_settings(cfg: Config, settings: UserSettings) -> None:
@@ -91,7 +103,13 @@ def check_settings(cfg: Config, settings: UserSettings) -> None:
     _check_variables(cfg, settings)
     for key in settings.changed:
         if re.match(r"model\.(train|test)_cfg\.", key) and not imports_user_code(cfg):
-            _check_model_setting(cfg.default_scope, key)
+            _check_model_setting(cfg, key, settings)
+        if key.startswith("data_preprocessor.") and (own := cfg.model.get("data_preprocessor")):
+            value = flatten(own, "data_preprocessor").get(key)
+            if _as_list(value) != _as_list(settings.changed[key]):
+                raise UserError(
+                    f"{key} would have no effect: the model has its own. Set model.{key}."
+                )
 
 
 def drop_stock_slips(cfg: Config, settings: UserSettings) -> None:
@@ -106,10 +124,12 @@ def drop_stock_slips(cfg: Config, settings: UserSettings) -> None:
 
 def check_overrides_hold(cfg: Config, settings: UserSettings, *, has_data_flag: bool) -> None:
     """Refuse an override that a flag or the data check has since replaced or dropped."""
+    if has_data_flag and steps_named("KFoldDataset", cfg.get("train_dataloader")):
+        raise UserError("KFoldDataset splits the data that the config names. Leave --data out.")
     now = flatten(cfg.to_dict())
     of_metrics = {k: v for k, v in settings.changed.items() if "_evaluator." in k and v}
     for key, value in (of_metrics | flatten(settings.options)).items():
-        if _DATA_LOCATION.search(key) and re.match(r"\w+_(dataloader\.dataset|evaluator)", key):
+        if _DATA_LOCATION.match(key):
             if has_data_flag and key in settings.options:
                 raise UserError(f"{key} would have no effect: --data replaces it. Give only one.")
         elif _as_list(now.get(key)) != _as_list(value) and not _RESTATED.search(key):
@@ -132,17 +152,41 @@ def _check_variables(cfg: Config, settings: UserSettings) -> None:
     assigned = set(re.findall(r"^(\w+) *[=:]", settings.text, re.MULTILINE))
     changed = {key.partition(".")[0] for key in settings.changed}
     for name in sorted((assigned | changed) - TOP_LEVEL_KEYS - {"_base_"}):
-        if name not in cfg or copies_of(cfg[name], cfg):
+        if name not in cfg:
             continue
         for base in settings.bases:
-            if name in base and base[name] != cfg[name]:
-                refuse_copied_variable({**dict(cfg.items()), name: base[name]}, name)
-        if isinstance(cfg[name], dict) and len(re.findall(rf"\b{name}\b", settings.text)) <= 1:
-            refuse_misspelt(name, name, TOP_LEVEL_KEYS)
+            if name in base and base[name] != cfg[name] and _reaches_nothing(cfg, base, name):
+                refuse_copied_variable(base, name)
+        if len(re.findall(rf"\b{name}\b", settings.text)) <= 1:
+            if name in _FAMILIAR_NAMES and name in assigned and settings.shipped:
+                raise UserError(f"{name} would have no effect. Set it in {_FAMILIAR_NAMES[name]}.")
+            if isinstance(cfg[name], dict) and not copies_of(cfg[name], cfg):
+                refuse_misspelt(name, name, TOP_LEVEL_KEYS)
 
 
-def _check_model_setting(library: str, key: str) -> None:
+def _reaches_nothing(cfg: Config, base: Mapping[str, Any], name: str) -> bool:
+    """Whether every copy of the base's value is as it was, and the new value has no other."""
+    places, now, before = set(copies_of(base[name], base)), flatten(cfg.to_dict()), flatten(base)
+    kept = {place for place in copies_of(base[name], cfg) if now.get(place) == before.get(place)}
+    is_text = isinstance(cfg[name], str)  # A short path also starts texts that are as they were.
+    new = {p for p in copies_of(cfg[name], cfg) if not is_text or now.get(p) != before.get(p)}
+    return places <= kept and not new
+
+
+def _check_model_setting(cfg: Config, key: str, settings: UserSettings) -> None:
     """A model takes `train_cfg` and `test_cfg` as plain dicts, and ignores what it never reads."""
+    library, (_, section, outer, *_) = cfg.default_scope, key.split(".")
+    if all(
+        outer not in (base["model"].get(section) or {})
+        for base in settings.bases
+        if "model" in base
+    ):
+        parts = [
+            n for n, part in cfg.model[section].items() if isinstance(part, dict) and outer in part
+        ]
+        if parts:
+            right = " or ".join(key.replace(section, f"{section}.{part}", 1) for part in parts)
+            raise UserError(f"{key} would have no effect. Did you mean {right}?")
     for name in key.split(".")[2:]:
         if not name.isdigit() and name not in _words_in_models(library):
             hint = did_you_mean(name, _words_in_models(library))

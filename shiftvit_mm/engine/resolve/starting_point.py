@@ -131,7 +131,7 @@ def _checkpoint_to_resume(
         require_resumable(resume, checkpoint)
         return resume, checkpoint
     found = store.latest_valid() if is_main_process() else None
-    choice = [found[0] if found else None]
+    choice = [found[0].absolute() if found else None]
     broadcast_object_list(choice)
     if found or choice[0] is None:
         return found

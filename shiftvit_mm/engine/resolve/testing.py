@@ -26,6 +26,7 @@ from ...utils.user_settings import UserSettings
 from ..distributed import main_process_first, process_group
 from ..work_dir.changes import differences
 from ..work_dir.folders import broadcast_path
+from .resuming import require_same_data
 from .run import TestRun
 from .settings import check_overrides_hold, check_settings
 from .workers import fit_workers
@@ -85,6 +86,7 @@ def resolve_test(
         if flags.tta and data.choices.tile:
             raise UserError("--tta does not work in tiles. Leave it out, or pass --no-tile.")
         say(data.summary)
+        require_same_data(data)
         check_overrides_hold(cfg, flags.settings, has_data_flag=bool(flags.data))
         if checkpoint:
             say(f"Scoring {weights}.")

@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 from mmengine import Config
-from mmengine.dist import all_gather_object, get_world_size
+from mmengine.dist import get_world_size
 from mmengine.registry import DATASETS
 
 from ...checkpoint.zoo import ZooModel
@@ -35,7 +35,14 @@ from .backbone_swap import fit_to_our_backbone
 from .fine_tuning import fit_plan, fitted_image_size, plan_run, recipe_to_fit
 from .memory import largest_micro_batch
 from .plan import Plan, check_batch_statistics, checkpoint_hook
-from .resuming import check_resumed_classes, check_resumed_data, check_resumed_step, is_run_on
+from .resuming import (
+    check_resumed_classes,
+    check_resumed_data,
+    check_resumed_step,
+    is_run_on,
+    mention_seen_images,
+    require_same_data,
+)
 from .run import Run
 from .settings import check_overrides_hold, check_settings, drop_stock_slips
 from .starting_point import (
@@ -97,6 +104,7 @@ def resolve_training(
         with main_process_first():  # It leaves its check of the files for the others.
             data = prepare_data(cfg, data_spec, flags.data, training=True)
         check_overrides_hold(cfg, flags.settings, has_data_flag=bool(flags.data))
+        require_same_data(data)
         given = flags.work_dir or cfg.get("work_dir") or _folder_of_resumed(cfg, resume)
         is_same_run = partial(is_run_on, data=data) if resume is True else lambda _: False
         with lock_work_dir(given, config_name(cfg), bool(resume), is_same_run) as work_dir:
@@ -122,6 +130,8 @@ def resolve_training(
             plan, start = _plan_and_start(cfg, flags, len(dataset), recipe, start, bool(resume))
             if resumed:
                 check_resumed_step(resumed, plan.steps)
+            elif start.checkpoint:
+                mention_seen_images(start.checkpoint, data)
             dtype = training_dtype(device, mixed_precision(cfg), cfg.optim_wrapper.get("dtype"))
             plan = _fit_micro_batch(cfg, flags.settings, plan, start, dataset, device, dtype)
             plan.write_into(cfg)
@@ -212,6 +222,14 @@ def _apply_flags(cfg: Config, flags: TrainFlags) -> None:
         type(patience) is not int or patience < 1
     ):
         raise UserError(f"--patience must be a whole number from 1 up, not {patience!r}.")
+    length = flags.iters or flags.epochs
+    replaced = {
+        "work_dir": flags.work_dir,
+        "train_cfg.max_iters": length,
+        "train_cfg.max_epochs": length,
+    }
+    for key in flags.settings.options.keys() & {key for key, flag in replaced.items() if flag}:
+        raise UserError(f"{key} would have no effect: a flag replaces it. Give only one.")
     choose_pretrained(cfg, flags.pretrained)
     randomness = dict(cfg.get("randomness") or {})
     # An unstated seed is 0 and not a random one, which a resumed run could not repeat.
@@ -233,13 +251,7 @@ def _resume_request(cfg: Config, flag: bool | str | Path) -> bool | Path:
 
 def _build_dataset(settings: Any) -> Any:
     with config_errors("training data"):
-        dataset = DATASETS.build(settings)
-    if len(sizes := set(all_gather_object(len(dataset)))) > 1:
-        raise UserError(
-            f"The processes found different numbers of training images: {sorted(sizes)}. "
-            "Check that every machine can read all of the data, and start again."
-        )
-    return dataset
+        return DATASETS.build(settings)
 
 
 def _folder_of_resumed(cfg: Config, resume: bool | Path) -> Path | None:

@@ -46,11 +46,10 @@ _RECORDS = (
 
 
 def broadcast_path(folder: Path | None) -> Path:
-    """Return the first process's `folder` in every process."""
-    choice = [folder]
+    """Return the first process's `folder` in every process, whatever its current directory."""
+    choice = [folder and folder.absolute()]
     broadcast_object_list(choice)
-    assert choice[0] is not None
-    return choice[0]
+    return folder or Path(str(choice[0]))
 
 
 @contextmanager

@@ -99,7 +99,10 @@ class DetectionAnalyzer(Analyzer):
         model_classes = (self.dataset_meta or {}).get("classes", ())
         by_name = dict(zip(model_classes, self.colours(len(model_classes)), strict=True))
         own = palette_for(self.metric.corpus, scored.classes)
-        return [by_name.get(name, colour) for name, colour in zip(scored.classes, own, strict=True)]
+        return [
+            by_name.get(name, list(colour))
+            for name, colour in zip(scored.classes, own, strict=True)
+        ]
 
 
 def _at_thresholds(predictions: np.ndarray, objects: int, at: np.ndarray) -> dict[str, np.ndarray]:
