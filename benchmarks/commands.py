@@ -21,7 +21,7 @@ from shiftvit_mm.benchmark.stock import with_stock_heads
 from shiftvit_mm.benchmark.timing import interleave, time_once
 from shiftvit_mm.data.listing import list_images
 from shiftvit_mm.tasks import task_named
-from shiftvit_mm.utils.config import set_class_count
+from shiftvit_mm.utils.config import set_num_classes
 from shiftvit_mm.utils.config_files import load_config
 
 # The demo's config, and the library's functions to load a model and to run it.
@@ -51,7 +51,7 @@ def stock_dataset(task, root, split, classes):
 
 def write_stock_config(task, root, classes, steps):
     cfg = with_stock_heads(load_config(f"quick/{STOCK[task][0]}"))
-    set_class_count(cfg, len(classes))
+    set_num_classes(cfg, len(classes))
     for name, split in dict(train="train", val="val", test="val").items():
         loader = cfg[f"{name}_dataloader"]
         pipeline = [

@@ -10,6 +10,7 @@ from mmengine import DefaultScope
 from PIL import Image
 
 from shiftvit_mm.apis import train
+from shiftvit_mm.checkpoint.download import OfflineError
 
 ROOT = Path(__file__).parents[1]
 EXAMPLES = {
@@ -36,7 +37,10 @@ def test_examples_run(page, trained, shapes, tmp_path, monkeypatch):
     names = {}
     with DefaultScope.overwrite_default_scope("mmengine"):
         for block in EXAMPLES[page]:
-            exec(compile(block, page, "exec"), names)
+            try:
+                exec(compile(block, page, "exec"), names)
+            except OfflineError as error:
+                pytest.skip(str(error))
 
 
 def test_the_examples_are_found():

@@ -20,7 +20,7 @@ from ..inference.recipe import (
 )
 from ..ops.dispatch import inference_dtype, select_device
 from ..tasks import task_of
-from ..utils.config import set_class_count
+from ..utils.config import set_num_classes
 from ..utils.config_files import load_config
 
 
@@ -68,7 +68,7 @@ def load(
     spec = task_of(cfg).inference
     if classes := content.classes:
         check_class_count(len(classes), content.tensors.values())
-        set_class_count(cfg, len(classes))
+        set_num_classes(cfg, len(classes))
     asked = asked_for({key: cfg.get(key) for key in ("image_size", "tile")}) | asked
     recipe = trusted_recipe(cfg)
     return Predictor(spec, recipe, content, target, dtype, configured_classes(cfg), asked)

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..errors import UserError
-from .text import MAX_CLASS_LIST_BYTES, clean_name, read_lines, some
+from .text import MAX_CLASS_LIST_BYTES, clean_name, list_names, read_lines
 
 LIST_FILES = (
     *("classes.txt", "class_names.txt", "labelmap.txt", "label_colors.txt", "labels.txt"),
@@ -72,7 +72,9 @@ def read_class_list(path: Path) -> ClassList:
     colours = [[int(row[channel]) for channel in "rgb"] for row in rows if "r" in row]
     for column in (names, values, colours):
         if repeated := [item for item, count in Counter(map(str, column)).items() if count > 1]:
-            raise UserError(f"{path} lists {some(repeated)} twice. Give each class its own line.")
+            raise UserError(
+                f"{path} lists {list_names(repeated)} twice. Give each class its own line."
+            )
     return ClassList(path, names, values, colours or None)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from ..errors import UserError
 from .corpus import Corpus
-from .text import clean_name, some
+from .text import clean_name, list_names
 
 BINARY_CLASSES = ["background", "foreground"]
 _GOLDEN_RATIO = 0.618034
@@ -23,8 +23,8 @@ def check_stated(corpus: Corpus, stated: Sequence[str]) -> None:
         return
     raise UserError(
         "The config's class list differs from the data's.\n"
-        f"  only in the config: {some(only_stated) or 'none'}\n"
-        f"  only in the data: {some(only_found) or 'none'}\n"
+        f"  only in the config: {list_names(only_stated) or 'none'}\n"
+        f"  only in the data: {list_names(only_found) or 'none'}\n"
         "Correct the list or remove it: classes are read from the data."
     )
 
@@ -41,8 +41,8 @@ def match_labels(corpus: Corpus, classes: Sequence[str]) -> list[int]:
         labels = [index.get(name, -1) for name in corpus.classes]
     if unknown := [corpus.classes[label] for label in corpus.used_labels if labels[label] < 0]:
         raise UserError(
-            f"The data has classes that the model lacks: {some(unknown)}. The model has "
-            f"{some(wanted)}. Spell the names alike, or train on this data."
+            f"The data has classes that the model lacks: {list_names(unknown)}. The model has "
+            f"{list_names(wanted)}. Spell the names alike, or train on this data."
         )
     return labels
 

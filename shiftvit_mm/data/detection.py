@@ -22,11 +22,11 @@ from ..utils.config import (
 from .corpus import Corpus, Sample, Split
 from .dataset import CorpusDataset
 from .detection_limit import COCO_LIMIT, HIGHEST_LIMIT, detection_limit, limit_per_tile
-from .formats.coco import CocoCorpus
+from .formats.coco import DetectionCorpus
 from .formats.coco_objects import coco_segmentation
 from .other_labels import fit_to_objects
 from .source import Location
-from .text import some
+from .text import list_names
 from .tile_crops import with_object_crop
 from .tiles import TileSpec
 
@@ -57,7 +57,9 @@ class DetectionDataset(CorpusDataset):
     def swap_label_loader(self, step: dict[str, Any]) -> None:
         step["type"] = "shiftvit_mm.LoadObjects"
 
-    def load_metainfo(self, corpus: CocoCorpus, split: str, classes: list[str]) -> dict[str, Any]:
+    def load_metainfo(
+        self, corpus: DetectionCorpus, split: str, classes: list[str]
+    ) -> dict[str, Any]:
         return dict(category_ids=corpus.ids_for(split, classes))
 
     def annotations(self, sample: Sample) -> dict[str, Any]:
@@ -99,14 +101,16 @@ def replaces_metric(metric: Mapping[str, Any]) -> bool:
     return is_plain and {*([kinds] if isinstance(kinds, str) else kinds)} <= {"bbox", "segm"}
 
 
-def fit_config(cfg: Config, corpus: CocoCorpus, datasets: dict[str, dict[str, Any]]) -> list[str]:
+def fit_config(
+    cfg: Config, corpus: DetectionCorpus, datasets: dict[str, dict[str, Any]]
+) -> list[str]:
     notes = fit_to_objects(cfg, corpus, is_trained="train" in datasets)
     later = [hook[key] for hook, key in switched_pipelines(cfg)]
     predicts_masks = _predicts_masks(cfg)
     with_masks = predicts_masks and corpus.has_masks
     if predicts_masks and not with_masks:
         _remove_mask_head(cfg)
-        notes.append("Most objects have no mask: the model learns and is scored on boxes only.")
+        notes.append("The data has too few masks: the model learns and is scored on boxes only.")
     for name, dataset in datasets.items():
         loader = [cfg[f"{name}_dataloader"], later if name == "train" else None]
         for step in steps_named("LoadAnnotations", loader):
@@ -119,7 +123,7 @@ def fit_config(cfg: Config, corpus: CocoCorpus, datasets: dict[str, dict[str, An
             for metric in metrics_in(cfg.get(f"{name}_evaluator")):
                 unused = {key for key in metric if metric[key]} - _METRIC_OPTIONS - {"source"}
                 if unused:
-                    notes.append(f"{name}_evaluator's {some(sorted(unused))}: not used here.")
+                    notes.append(f"{name}_evaluator's {list_names(sorted(unused))}: not used here.")
             cfg[f"{name}_evaluator"] = _evaluator(cfg.get(f"{name}_evaluator"), dataset, with_masks)
     for step in steps_named("LoadAnnotations", cfg.get("tta_pipeline")):
         step["with_mask"] = False

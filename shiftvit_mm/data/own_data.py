@@ -15,7 +15,7 @@ from ..utils.config import dataset_parent, entries_in, metrics_in, type_of
 from .reading import missing_data
 from .source import Source
 from .spec import DataSpec
-from .text import clean_name, some
+from .text import clean_name, list_names
 
 
 def own_source(
@@ -72,7 +72,7 @@ def build_as_configured(
     for names in lists[1:]:
         if names != lists[0]:
             raise UserError(
-                f"The model's classes ({some(lists[0])}) are not the dataset's ({some(names)}) "
-                "in the same order. Pass --data DIR to match them by name."
+                f"The model's classes ({list_names(lists[0])}) are not the dataset's "
+                f"({list_names(names)}) in the same order. Pass --data DIR to match them by name."
             )
     return datasets

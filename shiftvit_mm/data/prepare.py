@@ -16,7 +16,7 @@ from ..utils.config import (
     add_imports,
     dataset_parent,
     entries_in,
-    set_class_count,
+    set_num_classes,
 )
 from .choices import Choices, asked_for, check_fit, decide
 from .classes import check_stated, match_labels
@@ -169,7 +169,7 @@ def prepare_data(
     entries = {name: holder["dataset"] for name, holder in holders.items()}
     notes += spec.fit_config(cfg, corpus, entries)
     _apply_choices(cfg, choices, corpus)
-    notes += set_class_count(cfg, len(classes))
+    notes += set_num_classes(cfg, len(classes))
     add_imports(cfg, *spec.imports)
     for name in spec.imports:
         import_module(name)
@@ -307,7 +307,7 @@ def _as_configured(
     last = list(datasets.values())[-1]
     classes = list(last.metainfo.get("classes") or [])
     if classes:
-        set_class_count(cfg, len(classes))
+        set_num_classes(cfg, len(classes))
     paths = (last.get_data_info(i).get("img_path") for i in range(min(len(last), _SAMPLE_IMAGES)))
     images = {name: len(dataset) for name, dataset in datasets.items()}
     fingerprint = Fingerprint(val=records_of_dataset(last))

@@ -6,7 +6,7 @@ from typing import Any
 from .corpus import Corpus
 from .source import Source
 from .spec import DataSpec
-from .text import printable, some
+from .text import list_names, printable
 
 _CLASSES_SHOWN = 20
 
@@ -47,7 +47,7 @@ def _notes(corpus: Corpus) -> list[str]:
     if "train" in corpus.splits:
         unseen = corpus.splits["val"].label_counts.keys() - corpus.splits["train"].label_counts
         if names := [corpus.classes[label] for label in sorted(unseen)]:
-            notes.append(f"Scored, but in no training image: {some(names, 4)}.")
+            notes.append(f"Scored, but in no training image: {list_names(names, 4)}.")
     return notes
 
 
@@ -55,7 +55,7 @@ def summary_lines(report: dict[str, Any], examples: int = 1) -> list[str]:
     images = " and ".join(f"{count:,} {split}" for split, count in report["images"].items())
     classes = f"{len(report['classes']):,} classes"
     lines = [f"Data: {report['layout']} in {report['root']}: {images} images, {classes}"]
-    lines.append(f"  Classes: {some(report['classes'], _CLASSES_SHOWN)}")
+    lines.append(f"  Classes: {list_names(report['classes'], _CLASSES_SHOWN)}")
     lines += [f"  {note}" for note in report["notes"]]
     for action in ("repaired", "dropped", "noted"):
         for found in report[action]:

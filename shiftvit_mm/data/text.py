@@ -97,6 +97,6 @@ def printable(text: str) -> str:
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
-def some(names: list[str], limit: int = 8) -> str:
+def list_names(names: list[str], limit: int = 8) -> str:
     """List a few names for a message."""
     return listed(map(repr, names), limit)

@@ -11,7 +11,7 @@ from mmengine.logging import MMLogger
 from ..data.classes import match_labels
 from ..data.corpus import Sample
 from ..data.detection_limit import detection_limit
-from ..data.formats.coco import CocoCorpus
+from ..data.formats.coco import DetectionCorpus
 from ..data.reading import read_corpus
 from ..data.source import Source
 from ..data.text import printable
@@ -65,10 +65,12 @@ class CocoMetric(BaseMetric):
         metric: Sequence[str] = ("bbox",),
         classwise: bool = False,
         prefix: str | None = None,
-        corpus: CocoCorpus | None = None,
+        corpus: DetectionCorpus | None = None,
     ) -> None:
         super().__init__(prefix=prefix)
-        self.corpus = corpus or cast(CocoCorpus, read_corpus(Source.from_config(source, "coco")))
+        self.corpus = corpus or cast(
+            DetectionCorpus, read_corpus(Source.from_config(source, "coco"))
+        )
         self.kinds, self.classwise = list(metric), classwise
 
     def process(self, data_batch: Any, data_samples: Sequence[dict[str, Any]]) -> None:

@@ -12,13 +12,13 @@ from hotcoco import mask as rle
 from mmengine.logging import MMLogger
 
 from ..data.corpus import Sample
-from ..data.formats.coco import CocoCorpus
+from ..data.formats.coco import DetectionCorpus
 from ..data.formats.coco_files import as_id
 from ..data.formats.coco_objects import Rle, as_rle, outline_of, read_rle
 from ..data.formats.image_index import shared_tail
 from ..data.images import StrPath
 from ..data.source import split_named
-from ..data.text import clean_name, path_parts, read_json, some
+from ..data.text import clean_name, list_names, path_parts, read_json
 from ..errors import UserError
 from .coco_metric import CocoMetric
 from .coco_scores import Detections
@@ -70,7 +70,8 @@ def score_predictions(evaluator: Any, results_file: StrPath) -> dict[str, float]
     detections = reader.detections()
     if others := reader.other_classes:
         MMLogger.get_current_instance().warning(
-            f"{others.total()} entries have a class that the data lacks ({some(list(others))}), "
+            f"{others.total()} entries have a class that the data lacks "
+            f"({list_names(list(others))}), "
             "and are not scored."
         )
     scores = metric.score(reader.samples, detections, kinds)
@@ -80,7 +81,7 @@ def score_predictions(evaluator: Any, results_file: StrPath) -> dict[str, float]
 class _EntryReader:
     """Sorts a results file's entries by validation image."""
 
-    def __init__(self, corpus: CocoCorpus, *, with_masks: bool) -> None:
+    def __init__(self, corpus: DetectionCorpus, *, with_masks: bool) -> None:
         self.samples = list(corpus.splits["val"])
         self.skipped = 0
         self.other_classes: Counter[str] = Counter()
@@ -122,7 +123,7 @@ class _EntryReader:
         found = {row[0] for rows in self._rows.values() for row in rows}
         if found == {len(self._labels)}:
             raise UserError(
-                f"No prediction has one of the data's classes ({some(list(self._labels))}). "
+                f"No prediction has one of the data's classes ({list_names(list(self._labels))}). "
                 "Check that the file belongs to this data."
             )
         columns = {position: zip(*rows, strict=True) for position, rows in self._rows.items()}
@@ -165,7 +166,9 @@ class _EntryReader:
         elif (key := as_id(entry["category_id"])) in names:
             name = names[key]
         else:
-            raise ValueError(f"its category id {key!r} is not among {some(list(map(str, names)))}")
+            raise ValueError(
+                f"its category id {key!r} is not among {list_names(list(map(str, names)))}"
+            )
         # A class that the data lacks has no objects, and so no AP.
         return self._labels.get(name, len(self._labels))
 

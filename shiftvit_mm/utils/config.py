@@ -76,7 +76,7 @@ def switched_pipelines(cfg: Config) -> list[tuple[dict[str, Any], str]]:
     return [(hook, key) for hook in hooks for key in _SWITCHED_PIPELINES if hook.get(key)]
 
 
-def set_class_count(cfg: Config, count: int) -> list[str]:
+def set_num_classes(cfg: Config, count: int) -> list[str]:
     """Fit a model's heads and their losses to `count` classes. Returns notes for the console."""
     notes = [note for name, part in cfg.model.items() for note in _fit_classes(name, part, count)]
     if "num_classes" in (cfg.get("data_preprocessor") or {}):

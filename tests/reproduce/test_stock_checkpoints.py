@@ -15,13 +15,13 @@ from shiftvit_mm.reproduce.results import read_results
 from shiftvit_mm.reproduce.run import reproduce
 from shiftvit_mm.reproduce.small import small_config
 from shiftvit_mm.reproduce.zoo import read_rows
-from shiftvit_mm.utils.config import set_class_count
+from shiftvit_mm.utils.config import set_num_classes
 
 
 def save_stock(name, path, classes=3):
     """Save the row's small model, built from its library's own classes. Return both."""
     cfg = small_config(bundled_config(read_rows()[name].config), 1)
-    set_class_count(cfg, classes)
+    set_num_classes(cfg, classes)
     stock_cfg = with_stock_heads(cfg)
     arch = dict(stock_cfg.model.backbone.arch)
     stock_cfg.model.backbone = dict(arch, type="SwinTransformer", window_size=4)

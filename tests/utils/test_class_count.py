@@ -2,7 +2,7 @@ import pytest
 from mmengine import Config
 
 from shiftvit_mm.errors import UserError
-from shiftvit_mm.utils.config import set_class_count
+from shiftvit_mm.utils.config import set_num_classes
 
 
 def segmentor(weights):
@@ -16,16 +16,16 @@ def segmentor(weights):
 )
 def test_class_weights_follow_the_data(given, fitted, notes):
     cfg = segmentor(given)
-    assert len(set_class_count(cfg, 2)) == notes
+    assert len(set_num_classes(cfg, 2)) == notes
     assert cfg.model.decode_head.loss_decode[0].class_weight == fitted
 
 
 def test_weights_for_no_known_classes_are_refused():
     with pytest.raises(UserError, match=r"has 3 weights\. Give 2"):
-        set_class_count(segmentor([1, 2, 3]), 2)
+        set_num_classes(segmentor([1, 2, 3]), 2)
 
 
 def test_a_panoptic_model_keeps_its_stuff_on_its_own_data():
     cfg = Config(dict(model=dict(panoptic_head=dict(num_things_classes=80, num_stuff_classes=53))))
-    set_class_count(cfg, 133)
+    set_num_classes(cfg, 133)
     assert cfg.model.panoptic_head == dict(num_things_classes=80, num_stuff_classes=53)

@@ -13,10 +13,10 @@ from ..corpus import Corpus, Part, Sample
 from ..findings import Findings
 from ..listing import IMAGE_FOLDERS, has_images, image_names
 from ..source import UNSPLIT, Location, Source, by_split, split_in, split_named, subfolders
-from ..text import clean_name, on_disk, read_lines, some
+from ..text import clean_name, list_names, on_disk, read_lines
 from .mask_folders import holds_masks
 from .registry import Format, register_format
-from .unused_files import finish
+from .unused_files import fill_and_count_unused
 
 _LIST_LINE = re.compile(r"(.+?)\s+(\d{1,6})")
 _SYNSET = re.compile(r"/(n\d{8})[^/]*(/[^/]*)?$")
@@ -42,7 +42,7 @@ def find(root: Path) -> dict[str, Location]:
     others = [path.name for path in folders if path not in splits.values() and has_images(path)]
     if len(found) == 1 and others and not next(iter(found.values())).labels:
         raise UserError(
-            f"{root} can be read two ways: {some(others)} may be classes, or the folders in "
+            f"{root} can be read two ways: {list_names(others)} may be classes, or the folders in "
             f"{next(iter(found.values())).images} may. Pass the folder that holds the classes, "
             "or move the others away."
         )
@@ -73,9 +73,9 @@ def _without_split_folders(root: Path) -> dict[str, Location]:
     names = [{path.name for path in paths} for paths in inner]
     if len(shared := set.intersection(*names)) > 1:
         raise UserError(
-            f"{root} can be read two ways: {some([path.name for path in classes])} may be classes, "
-            f"or splits of the classes {some(sorted(shared))}. Call splits train and val, or put "
-            "each class's images in one folder."
+            f"{root} can be read two ways: {list_names([path.name for path in classes])} may "
+            f"be classes, or splits of the classes {list_names(sorted(shared))}. Call splits train "
+            "and val, or put each class's images in one folder."
         )
     return {UNSPLIT: Location(str(root))}
 
@@ -112,13 +112,13 @@ def fill_entries(
         if key is not None and key not in labels:
             raise UserError(
                 f"{path} has the class {key!r}, which is not among the {len(corpus.classes)} "
-                f"classes ({some(corpus.classes, 3)}). Correct it, or list every class in "
+                f"classes ({list_names(corpus.classes, 3)}). Correct it, or list every class in "
                 "classes.txt."
             )
     parts = {split: _read_part(entries[split], labels, findings[split]) for split in source.needed}
     paths = (path for path, _ in chain.from_iterable(entries.values()))
     lists = (where.labels for where in source.locations.values())
-    finish(corpus, source, parts, chain(accounted, lists, paths), stratify=True)
+    fill_and_count_unused(corpus, source, parts, chain(accounted, lists, paths), stratify=True)
 
 
 def _listed(location: Location) -> list[Entry]:

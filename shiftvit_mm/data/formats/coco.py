@@ -10,8 +10,8 @@ from .coco_dialects import normalise
 from .coco_files import CocoFile, Id, as_id, find
 from .detection_corpus import (
     PLACEHOLDERS,
-    CocoCorpus,
     CorpusBuilder,
+    DetectionCorpus,
     LabelledImage,
     sorted_classes,
     stated_size,
@@ -20,7 +20,7 @@ from .image_index import ImageIndex
 from .registry import Format, register_format
 
 
-def read(source: Source) -> CocoCorpus:
+def read(source: Source) -> DetectionCorpus:
     files = {split: CocoFile(location.labels) for split, location in source.needed.items()}
     findings = {split: Findings(split) for split in files}
     is_coco = _is_coco(list(files.values()))

@@ -9,7 +9,7 @@ from typing import Any, Literal
 from ...errors import UserError
 from ..listing import is_litter
 from ..source import UNSPLIT, Location, plainest, split_in, subfolders
-from ..text import clean_name, peek, read_json, some
+from ..text import clean_name, list_names, peek, read_json
 
 _OTHER_TASKS = ("captions_", "image_info_", "panoptic_", "stuff_")
 _KEYPOINTS = "person_keypoints_"
@@ -44,7 +44,7 @@ def find(root: Path) -> dict[str, Location]:
         if len(paths) > 1:
             raise UserError(
                 f"{root} has several COCO files for {f'the {split}' if split else 'one'} split: "
-                f"{some([str(path.relative_to(root)) for path in paths])}. Keep one for each "
+                f"{list_names([str(path.relative_to(root)) for path in paths])}. Keep one for each "
                 "split, with train or val in its name or folder."
             )
     return {split: Location(str(root), str(paths[0])) for split, paths in files.items()}
@@ -100,8 +100,9 @@ class CocoFile:
         self.used_ids = set(map(as_id, used))
         if unlisted := sorted(map(str, self.used_ids - self.names.keys())):
             raise UserError(
-                f"{path} has objects of category id {some(unlisted)}, which its `categories` do "
-                "not list. The numbering may be off by one: correct it, or list them."
+                f"{path} has objects of category id {list_names(unlisted)}, which its "
+                "`categories` do not list. The numbering may be off by one: correct it, or list "
+                "them."
             )
 
     def _by_id(self, entries: list[dict[str, Any]], kind: str, name_key: str) -> dict[Id, Any]:

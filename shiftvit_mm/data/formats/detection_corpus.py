@@ -14,7 +14,7 @@ from ..findings import Findings
 from ..source import Source
 from .coco_files import Id, as_id
 from .coco_objects import CocoObject, ObjectReader, corners_of, in_pixels
-from .unused_files import finish
+from .unused_files import fill_and_count_unused
 
 IGNORE = "__ignore__"
 PLACEHOLDERS = {"_background_", "__background__", IGNORE}
@@ -41,7 +41,7 @@ class LabelledImage(NamedTuple):
 
 
 @dataclass(kw_only=True)
-class CocoCorpus(Corpus):
+class DetectionCorpus(Corpus):
     """A sample's target is a list of `CocoObject` fields. Its labels leave out the crowds.
 
     Each split keeps its own file's ids: `names_by_id` has them all, and `category_ids` has the
@@ -127,14 +127,14 @@ class CorpusBuilder:
 
     def build(
         self, label_files: list[str], layout: str, names: dict[Id, str] | None = None, **fields: Any
-    ) -> CocoCorpus:
+    ) -> DetectionCorpus:
         """Split and fill the corpus, and count the folder's unused files.
 
         Args:
             label_files: The files that were read for labels.
             layout: The format's name in the report.
             names: The classes by their ids in a results file. The default counts from 1.
-            **fields: Others of `CocoCorpus`, where the format knows better than the defaults.
+            **fields: Others of `DetectionCorpus`, where the format knows better than the defaults.
         """
         names = names or dict(enumerate(self._classes, 1))
         fields = (
@@ -168,7 +168,7 @@ class CorpusBuilder:
         has_masks = 2 * bare <= kinds.total() and all(label in outlined for label, _ in kinds)
         if has_masks and bare:
             self._settle_missing_masks()
-        corpus = CocoCorpus(
+        corpus = DetectionCorpus(
             classes=self._classes,
             has_images=self._has_images,
             has_masks=has_masks,
@@ -176,7 +176,7 @@ class CorpusBuilder:
             regions=dict(self._regions),
             **fields,
         )
-        finish(corpus, self._source, self._parts, [*label_files, *self._paths])
+        fill_and_count_unused(corpus, self._source, self._parts, [*label_files, *self._paths])
         return corpus
 
     def _objects(self, image: LabelledImage, size: Size, findings: Findings) -> list[CocoObject]:

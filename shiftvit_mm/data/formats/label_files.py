@@ -17,8 +17,8 @@ from ..text import MAX_LABEL_FILE_BYTES, path_parts, peek, read_bytes, read_line
 from .coco_files import Id, as_id
 from .detection_corpus import (
     PLACEHOLDERS,
-    CocoCorpus,
     CorpusBuilder,
+    DetectionCorpus,
     LabelledImage,
     Size,
     sorted_classes,
@@ -91,7 +91,7 @@ class LabelFiles:
         *,
         is_numbered: bool = False,
         other_files: Iterable[str] = (),
-    ) -> CocoCorpus:
+    ) -> DetectionCorpus:
         """Read a dataset.
 
         Args:

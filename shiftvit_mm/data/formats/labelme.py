@@ -23,7 +23,7 @@ from .coco_objects import (
     from_rectangle,
     outline_of,
 )
-from .detection_corpus import CocoCorpus, Size, stated_size
+from .detection_corpus import DetectionCorpus, Size, stated_size
 from .label_files import LabelFiles, Labels
 from .registry import Format, register_format
 
@@ -34,7 +34,7 @@ _WITHOUT_AREA = ("point", "points", "line", "linestrip")
 Shape = dict[str, Any]
 
 
-def read(source: Source) -> CocoCorpus:
+def read(source: Source) -> DetectionCorpus:
     return _FILES.read(source, _parse)
 
 

@@ -30,7 +30,7 @@ from .mask_values import (
     smoothed_classes,
 )
 from .registry import Format, register_format
-from .unused_files import finish
+from .unused_files import fill_and_count_unused
 
 _MASK_FOLDERS = {
     *("masks", "mask", "labels", "label", "annotations", "annotation"),
@@ -164,7 +164,7 @@ def read_masks(
     )
     parts = {s: _read_part(scans[s], classes.coding, findings[s]) for s in source.needed}
     accounted = [path for some in pairs.values() for path in some.accounted]
-    finish(corpus, source, parts, [*accounted, str(listed and listed.path)])
+    fill_and_count_unused(corpus, source, parts, [*accounted, str(listed and listed.path)])
     if not any(corpus.used_labels):
         raise UserError(
             f"The masks, such as {all_scans[0].path}, show no class but {classes.names[0]!r}, so "

@@ -11,7 +11,7 @@ from ...errors import UserError
 from ..corpus import Corpus, Sample, Split
 from ..source import Location, Source
 from .coco_objects import CocoObject, as_rle, coco_segmentation, corners_of
-from .detection_corpus import IGNORE, PLACEHOLDERS, CocoCorpus
+from .detection_corpus import IGNORE, PLACEHOLDERS, DetectionCorpus
 from .mask_folders import MaskCorpus
 from .mask_values import IGNORED, MaskCoding
 from .registry import Format, Match, formats_of, match_formats, register_format
@@ -41,7 +41,7 @@ def find(root: Path) -> dict[str, Location]:
 def read(source: Source) -> MaskCorpus:
     if not (found := _detection_formats(Path(source.root))):
         raise UserError(f"{source.root} no longer holds outlines. Put them back, or pass --data.")
-    objects = cast(CocoCorpus, found[0].format.read(source))
+    objects = cast(DetectionCorpus, found[0].format.read(source))
     if not objects.has_masks:
         raise UserError(
             f"{source.root} holds detection data, with too few outlines to paint label maps. Use "
@@ -65,7 +65,7 @@ def read(source: Source) -> MaskCorpus:
     )
 
 
-def _paintable(sample: Sample, corpus: CocoCorpus, codes: dict[str, int]) -> Sample:
+def _paintable(sample: Sample, corpus: DetectionCorpus, codes: dict[str, int]) -> Sample:
     objects = map(CocoObject._make, sample.target)
     named = [(corpus.classes[found.label], found) for found in objects]
     named += corpus.regions.get(sample.path, [])

@@ -22,7 +22,7 @@ class Format:
         find: Returns the location of each split in a folder ("train", "val", "test", or `UNSPLIT`
             for a lone one), or nothing if the folder has another format.
         read: Reads and checks `source.needed`. Its last step is `Corpus.fill`, or
-            `unused_files.finish`, which also counts the files that were left over.
+            `fill_and_count_unused`, which also counts the files that were left over.
             `CorpusBuilder.build` and `fill_entries` do that for you.
         is_fallback: Whether it is tried only when no other format matches.
         is_derived: Whether it converts another task's labels, and so is tried only on request.

@@ -7,7 +7,7 @@ from ...errors import UserError
 from ..corpus import Corpus
 from ..findings import Findings
 from ..source import UNSPLIT, Location, Source, by_split, subfolders
-from ..text import clean_name, peek, read_table, some
+from ..text import clean_name, list_names, peek, read_table
 from .class_folders import Entry, Key, fill_entries
 from .detection_corpus import sorted_classes
 from .image_index import ImageIndex
@@ -70,7 +70,7 @@ def _entries(location: Location, table: list[list[str]], findings: Findings) -> 
             names.append(str(earlier))
         if len(names) > 1:
             raise UserError(
-                f"{location.labels} gives {row[0]!r} the classes {some(names)}. A classifier "
+                f"{location.labels} gives {row[0]!r} the classes {list_names(names)}. A classifier "
                 "learns one class for each image: keep one, or remove such rows."
             )
         if not names:

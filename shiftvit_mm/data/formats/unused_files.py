@@ -12,7 +12,7 @@ from ..source import Source, split_in
 _LABEL_SUFFIXES = (".json", ".xml", ".txt", ".csv", ".yaml", ".yml")
 
 
-def finish(
+def fill_and_count_unused(
     corpus: Corpus,
     source: Source,
     parts: dict[str, Part],

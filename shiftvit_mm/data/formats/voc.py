@@ -12,7 +12,7 @@ from ..listing import file_names
 from ..source import Source
 from ..text import clean_name, read_bytes
 from .coco_objects import from_polygons, from_rectangle
-from .detection_corpus import CocoCorpus, stated_size
+from .detection_corpus import DetectionCorpus, stated_size
 from .image_index import Tails
 from .label_files import LabelFiles, Labels, Splits, read_split_lists
 from .registry import Format, register_format
@@ -20,7 +20,7 @@ from .registry import Format, register_format
 _MAX_FILE_BYTES = 16 * 2**20
 
 
-def read(source: Source) -> CocoCorpus:
+def read(source: Source) -> DetectionCorpus:
     return _FILES.read(source, _parse)
 
 

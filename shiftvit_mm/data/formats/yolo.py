@@ -16,7 +16,7 @@ from ..listing import file_names, image_names
 from ..source import Source, split_named
 from ..text import MAX_CLASS_LIST_BYTES, clean_name, path_parts, peek, read_lines, read_text
 from .coco_objects import are_fractions, from_polygons, from_rectangle
-from .detection_corpus import CocoCorpus
+from .detection_corpus import DetectionCorpus
 from .image_index import Tails
 from .label_files import LabelFiles, Labels, Splits, add_list, read_split_lists
 from .registry import Format, register_format
@@ -30,7 +30,7 @@ _ROW = re.compile(
 )
 
 
-def read(source: Source) -> CocoCorpus:
+def read(source: Source) -> DetectionCorpus:
     root = Path(source.root)
     settings = _settings(root)
     lists = [listed for path, keys in settings.items() if (listed := _names_in(path, keys))]

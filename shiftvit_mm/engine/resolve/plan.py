@@ -183,7 +183,7 @@ def make_plan(
             steps_per_epoch=steps_per_epoch * stretch,
             steps_per_iter=stretched_iter,
             lr_scale=batch_size / recipe_batch,
-            shorten_warmup=by_epoch,
+            cap_warmup=by_epoch,
         ),
     )
 

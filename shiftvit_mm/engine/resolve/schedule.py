@@ -25,18 +25,18 @@ def schedulers_in_steps(
     steps_per_epoch: float,
     steps_per_iter: float,
     lr_scale: float,
-    shorten_warmup: bool,
+    cap_warmup: bool,
 ) -> list[dict[str, Any]]:
     """Convert each scheduler, given how many steps an epoch and an iteration of it now take.
 
-    With `shorten_warmup`, a warm-up counted in iterations takes at most a tenth of the run: it
+    With `cap_warmup`, a warm-up counted in iterations takes at most a tenth of the run: it
     does not shrink with the dataset as epochs do.
     """
     listed = [schedulers] if isinstance(schedulers, Mapping) else schedulers
     warmup_ends = {
         scheduler.get("end")
         for scheduler in listed
-        if shorten_warmup and _family(scheduler) in _WARMUPS and not scheduler.get("begin")
+        if cap_warmup and _family(scheduler) in _WARMUPS and not scheduler.get("begin")
     }
 
     def to_step(point: float, by_epoch: bool) -> int:
