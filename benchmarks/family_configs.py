@@ -71,7 +71,7 @@ ADJUSTED: dict[str, dict[str, Any]] = {
     },
     "mmdet/ssd": {
         "backbone.out_indices": (1, 2),
-        "neck.in_channels": WIDTHS[1:3],
+        "neck.in_channels": tuple(WIDTHS[1:3]),
         "neck.out_channels": (*WIDTHS[1:3], 512, 256, 256, 256),
         "bbox_head.in_channels": (*WIDTHS[1:3], 512, 256, 256, 256),
     },
