@@ -56,6 +56,7 @@ def test_the_plan_follows_the_data_and_the_start():
     assert (plan.steps, faster_layers(cfg)) == (600, {".fc_cls.", ".fc_reg.", ".conv_logits."})
     plan, cfg = fitted(COCO, 120, RANDOM)
     assert (plan.steps, faster_layers(cfg)) == (4500, set())
+    assert faster_layers(fitted(IMAGENET, 120)[1]) == {".head.fc."}
     assert fitted(COCO, 160_000)[0].steps == 12 * 10_000
 
 

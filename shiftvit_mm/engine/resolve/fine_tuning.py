@@ -194,6 +194,8 @@ def _kind_of_start(cfg: Config, start: StartingPoint) -> tuple[str, list[str]]:
     """Return which of `_Rule.epochs` applies, and keys for the layers that are not yet trained."""
     if start.is_random:
         return "random", []
+    if "head" in cfg.model:  # A classifier's neck only pools.
+        return "model", [f".{name}." for name in CLASS_LAYERS["head"]]
     tensors = start.checkpoint.tensors if start.checkpoint else {}
     loaded = {name.partition(".")[0] for name in tensors}
     new = [f".{part}." for part in _HEADS if cfg.model.get(part) and part not in loaded]
