@@ -64,7 +64,7 @@ def recipe_to_fit(cfg: Config, flags: "TrainFlags", data: PreparedData) -> ZooMo
 def fitted_image_size(cfg: Config, settings: UserSettings, data: PreparedData) -> int | None:
     """Return a size below the recipe's, if that would enlarge the photos far beyond their own."""
     is_sized = any(_SIZED.search(key) for key in settings.changed)
-    if is_sized or _sets_length(settings) or cfg.get("image_size") or cfg.get("tile"):
+    if is_sized or _sets_length(settings) or cfg.get("image_size") or data.choices.tile:
         return None
     assert data.corpus
     own = np.percentile(data.corpus.splits["train"].sizes.max(axis=1), 90)
