@@ -82,11 +82,11 @@ ADJUSTED: dict[str, dict[str, Any]] = {
     },
     "mmdet/yolo": {"neck.in_channels": WIDTHS[:0:-1]},
     "mmseg/deeplabv3plus": {"decode_head.c1_in_channels": WIDTHS[0]},
+    "mmseg/fastfcn": {"auxiliary_head.in_channels": WIDTHS[2]},
     "mmseg/mobilenet_v3": {
         "backbone.out_indices": (0, 1),
-        "decode_head.in_index": (0, 1),
-        "decode_head.in_channels": WIDTHS[:2],
-        "decode_head.branch_channels": (32,),
+        "decode_head.in_index": (0, 0, 1),  # The head takes three maps, the last at stride 8.
+        "decode_head.in_channels": [WIDTHS[0], *WIDTHS[:2]],
     },
 }
 # Necks that halve a map seven times, and heads that are built for one size.

@@ -16,6 +16,8 @@ from . import (
     multimodal,
     safe_globals,
     spawned_workers,
+    ssd_prediction,
+    stray_masks,
     weighted_cross_entropy,
 )
 
@@ -23,6 +25,8 @@ from . import (
 _PATCHES = {
     "mmcv": mmcv_ops.supply_missing_extension,
     "mmdet.models.detectors.ddq_detr": ddq_branches.share_from_the_start,
+    "mmdet.models.roi_heads.mask_heads.fcn_mask_head": stray_masks.paste_anywhere,
+    "mmdet.models.dense_heads.ssd_head": ssd_prediction.give_loss_attribute,
     "mmdet.engine.optimizers": layer_decay.accept_our_backbones,
     "mmseg.engine.optimizers": layer_decay.accept_our_backbones,
     "mmseg.models.decode_heads.dm_head": dynamic_filters.accept_channels_last,

@@ -41,6 +41,7 @@ GUARDS = {
     "test_one_bad_batch_is_skipped_and_leaves_batch_norm_clean": "_BatchNorm",
     "test_compiling_is_told_from_exporting": "_is_exporting_flag",
     "test_the_first_use_may_be_under_torch_compile": "_dynamo_marked_constant",
+    "test_a_mask_outside_the_image_is_empty": "_do_paste_mask",
     "test_closing_the_stream_ends_its_workers": "_shutdown_workers",
     "test_this_torch_still_has_the_private_operators": "_is_mkldnn_bf16_supported",
     "test_products_match_the_public_operators": (

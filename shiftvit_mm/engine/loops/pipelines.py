@@ -34,7 +34,7 @@ class SwitchablePipeline:
     """
 
     def __init__(self, dataset: Any) -> None:
-        self._dataset = dataset
+        self._dataset, self._has_own_pipeline = dataset, hasattr(dataset, "pipeline")
         self._readers = [layer for layer in _layers(dataset) if hasattr(layer, "pipeline")]
         self._pipelines = [reader.pipeline for reader in self._readers]
         steps = (step for reader in self._readers for step in _steps(reader))
@@ -43,7 +43,7 @@ class SwitchablePipeline:
     def follow_switch(self) -> bool:
         """Put a new pipeline to work, reading images as before. Returns whether there is one."""
         # mmdet's hook sets it on the outermost wrapper, which may be one that runs no pipeline.
-        if self._dataset not in self._readers and "pipeline" in vars(self._dataset):
+        if not self._has_own_pipeline and hasattr(self._dataset, "pipeline"):
             pipeline = vars(self._dataset).pop("pipeline")
             for reader in self._readers:
                 reader.pipeline = pipeline
