@@ -126,6 +126,10 @@ def _with_shared_rows(
 def _in_model_layout(model: Any, checkpoint: Checkpoint) -> dict[str, Tensor]:
     if hasattr(model.backbone, "convert_checkpoint"):
         tensors = model.backbone.convert_checkpoint(checkpoint.tensors)
+        if "head.layers.head.weight" in model.state_dict():  # The name in mmpretrain's ViT head.
+            tensors = {
+                re.sub(r"^head\.fc\.", "head.layers.head.", n): t for n, t in tensors.items()
+            }
     elif any(name.startswith("backbone.") for name in checkpoint.tensors):
         tensors = checkpoint.tensors
     else:

@@ -236,6 +236,10 @@ def test_a_stock_variable_is_not_taken_for_our_image_size(tmp_path):
         )
 
 
+def test_a_transformers_head_gets_its_own_weights_back(attempt):
+    assert attempt("mmpretrain/deit").model.head.type == "VisionTransformerClsHead"
+
+
 def test_every_folder_that_is_left_out_exists():
     names = {
         f"{library}/{name}"
