@@ -1,7 +1,8 @@
 """What earlier releases wrote still opens. Never regenerate an archive: add one per new format.
 
 An archive has a tiny run for each task, stopped at step 2 of 4: ShiftViT, Swin, and a ViT halfway
-through its dilution. `features.json` is what that release computed from its weights.
+through its dilution. `features.json` is what that release computed from its weights. From format 2
+on a run knows its data by their bytes, so the archive has those too.
 """
 
 import json
@@ -38,8 +39,9 @@ def test_weights_compute_what_they_did(stored, file):
 
 def test_a_work_dir_resumes_with_its_optimizer_and_history(stored, task, shapes):
     before = read_checkpoint(stored / "last.pth").extras["training"]
+    data = stored / "data" if (stored / "data").exists() else shapes(task)
 
-    shiftvit_mm.train(stored / "config.py", data=shapes(task), resume=True)
+    shiftvit_mm.train(stored / "config.py", data=data, resume=True)
 
     after = read_checkpoint(stored / "last.pth").extras["training"]
     assert after["history"]["training"][:2] == before["history"]["training"]
