@@ -22,7 +22,7 @@ LEFT_OUT = {
     },
     "text": {
         "mmdet": "glip grounding_dino mm_grounding_dino",
-        "mmseg": "san vpd",
+        "mmseg": "san",
         "mmpretrain": "blip blip2 chinese_clip flamingo llava minigpt4 ofa otter",
     },
     "no model, or one of Detectron2": {"mmdet": "common misc"},

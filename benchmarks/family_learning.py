@@ -1,6 +1,6 @@
 """Train small forms of Mask2Former and RTMDet on the demo's shapes, from random weights.
 
-python benchmarks/family_learning.py mmdet/rtmdet --iters 1000
+python benchmarks/family_learning.py mmdet/rtmdet --iters 1200
 """
 
 import argparse
@@ -34,7 +34,7 @@ _TRANSFORMER = {
         }.items()
     },
 }
-# Each keeps its family's pipeline, losses, hooks and schedule.
+# Each keeps its family's steps of augmentation, losses, hooks and form of schedule.
 SMALL_FORMS = {
     "mmdet/rtmdet": {
         "model.neck.out_channels": 32,

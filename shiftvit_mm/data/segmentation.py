@@ -8,6 +8,7 @@ import numpy as np
 from mmengine import Config
 
 from ..models.tiling.label_maps import blend_label_maps
+from ..errors import UserError
 from ..registry import DATASETS, TRANSFORMS
 from ..utils.config import metrics_in, path_in, type_of
 from .corpus import Sample
@@ -95,6 +96,11 @@ def replaces_metric(metric: Mapping[str, Any]) -> bool:
 
 
 def fit_config(cfg: Config, corpus: MaskCorpus, datasets: dict[str, dict[str, Any]]) -> list[str]:
+    if type_of(cfg.model) == "DepthEstimator":
+        raise UserError(
+            "A DepthEstimator learns from depth maps, and the data has classes. Leave out --data, "
+            "and name a depth dataset in the config."
+        )
     for name in datasets.keys() - {"train"}:
         metrics = metrics_in(cfg.get(f"{name}_evaluator"))
         stock = next((metric for metric in metrics if type_of(metric) == "IoUMetric"), {})
