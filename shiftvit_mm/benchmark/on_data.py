@@ -21,6 +21,7 @@ from ..engine.resolve.plan import make_plan
 from ..engine.resolve.training import mixed_precision
 from ..engine.resolve.workers import fit_workers
 from ..models.build import build_model, library_scope, use_compact_outputs
+from ..models.tiling.tiler import tiler_of
 from ..ops.dispatch import select_device, training_dtype
 from ..tasks import task_of
 from ..utils.config_files import ConfigSource, config_name, load_config
@@ -102,8 +103,9 @@ def _evaluate(cfg: Config, data: PreparedData, model: Any, timer: PartTimer) -> 
     loader = Runner.build_dataloader(data.bind(cfg.val_dataloader))
     evaluator = Evaluator(data.bind(cfg.val_evaluator))
     evaluator.dataset_meta = loader.dataset.metainfo
+    tiler = tiler_of(loader.dataset)
     for batch in _timed_batches(loader, timer):
-        outputs = model.test_step(batch)
+        outputs = tiler.test_step(model.test_step, batch) if tiler else model.test_step(batch)
         timer.switch("metric")
         evaluator.process(outputs, batch)
     timer.switch("metric")

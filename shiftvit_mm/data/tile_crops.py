@@ -1,6 +1,7 @@
 """Training steps that cut one tile out of a large image. The recipe then treats it as an image."""
 
 from dataclasses import dataclass
+from itertools import filterfalse
 from typing import Any
 
 import cv2
@@ -29,8 +30,7 @@ def with_object_crop(pipeline: list[Any], side: int) -> list[Any]:
 
 
 def with_label_map_crop(pipeline: list[Any], side: int) -> list[Any]:
-    place = 1 + max((n for n, step in enumerate(pipeline) if reads_files(step)), default=0)
-    return [*pipeline[:place], CropLabelMap(side), *pipeline[place:]]
+    return [*filter(reads_files, pipeline), CropLabelMap(side), *filterfalse(reads_files, pipeline)]
 
 
 @dataclass(frozen=True)

@@ -51,7 +51,7 @@ def decide_tiles(
 ) -> dict[str, Any]:
     """Return the fields of `Choices` for tiles. The scale is recorded without them too."""
     loader = scored_loader(cfg)
-    if not asked and not (spec and sizing_step(loader)):
+    if not asked and not (spec and (sizing_step(loader) or {}).get("scale")):
         return {}
     spec, step = require_tiles(spec), _resizing(loader)
     split = corpus.splits.get("train") or corpus.splits["val"]

@@ -181,6 +181,8 @@ def test_a_tiled_segmentor_scores_what_it_predicts(tmp_path):
     accuracy = (labels == np.array(Image.open(data / "masks/val/3.png"))).mean()
     assert model.choices.tile
     assert run.metrics["aAcc"] == pytest.approx(100 * accuracy, abs=0.006)
+    with pytest.raises(UserError, match="trained in tiles"):
+        shiftvit_mm.train(run.work_dir / "config.py", resume=True, tile=False)
     with pytest.raises(UserError, match="--tta does not work in tiles"):
         shiftvit_mm.test(
             "quick/upernet", run.work_dir / "last.pth", data=data, tta=True, work_dir=tmp_path / "t"

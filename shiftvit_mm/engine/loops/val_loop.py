@@ -13,6 +13,7 @@ from ...errors import UserError
 from ...evaluation.report.analyzer import Analyzer
 from ...models.build import unwrap, use_compact_outputs
 from ...models.mixed_precision import InferenceStep
+from ...models.tiling.tiler import tiler_of
 from ...utils.console import transient_bar
 from ..failures import explain_failures
 from .runner import QuietRunner
@@ -49,10 +50,7 @@ class ValidationLoop(ValLoop):
             # This gathers through the process group, on gloo too. "cpu" needs a shared folder.
             metric.collect_device = "gpu"
         self._step = InferenceStep(runner.model, dtype)
-        dataset = self.dataloader.dataset
-        while hasattr(dataset, "dataset"):
-            dataset = dataset.dataset
-        self._tiler = getattr(dataset, "tiler", None)
+        self._tiler = tiler_of(self.dataloader.dataset)
         # The libraries' visualization hooks draw only from full-size outputs.
         if not any(getattr(hook, "draw", False) for hook in runner.hooks):
             use_compact_outputs(unwrap(runner.model))
@@ -100,11 +98,7 @@ class ValidationLoop(ValLoop):
     @torch.no_grad()
     def _process(self, batch: Any) -> list[Any]:
         if self._tiler:
-            outputs = batch["data_samples"]
-            for image, sample in zip(batch["inputs"], outputs, strict=True):
-                sample.set_data(
-                    self._tiler(self._step, image.permute(1, 2, 0).contiguous().numpy())
-                )
+            outputs = self._tiler.test_step(self._step, batch)
         else:
             outputs = [output for part in _by_size(batch) for output in self._step(part)]
         self.evaluator.process(data_samples=outputs, data_batch=batch)

@@ -77,6 +77,12 @@ class Tiler:
 
         return self._stitch(finest, predict_tiles)
 
+    def test_step(self, step: Callable[[Any], list[Any]], batch: Mapping[str, Any]) -> list[Any]:
+        """Add the predictions to the data samples of a loader's batch of whole images."""
+        for image, sample in zip(batch["inputs"], batch["data_samples"], strict=True):
+            sample.set_data(self(step, image.permute(1, 2, 0).contiguous().numpy()))
+        return batch["data_samples"]
+
     def _pack(self, copy: np.ndarray, grid: Grid, cell: Cell) -> dict[str, Any]:
         left, top, right, bottom = grid.window(cell)
         tile: np.ndarray = np.ascontiguousarray(copy[top:bottom, left:right], self._dtype)
@@ -93,3 +99,10 @@ class Tiler:
         packed = self._pipeline(loaded)
         packed["data_samples"].set_metainfo(dict(is_tile=True))
         return packed
+
+
+def tiler_of(dataset: Any) -> Tiler | None:
+    """Return the tiler of a validation set that yields whole images for one, inside any wrapper."""
+    while hasattr(dataset, "dataset"):
+        dataset = dataset.dataset
+    return getattr(dataset, "tiler", None)
