@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from mmengine import Config
 
-from ..models.tiling.label_maps import blend_label_maps
 from ..errors import UserError
+from ..models.tiling.label_maps import blend_label_maps
 from ..registry import DATASETS, TRANSFORMS
 from ..utils.config import metrics_in, path_in, type_of
 from .corpus import Sample
