@@ -5,11 +5,13 @@ import json
 import sys
 from copy import deepcopy
 from pathlib import Path
+from types import SimpleNamespace
 from unittest.mock import patch
 
 import probes
 import pytest
 import torch
+from mmcv.transforms import LoadImageFromFile
 from mmengine import Config
 from mmengine.optim import build_optim_wrapper
 from torch import nn
@@ -17,6 +19,9 @@ from torch import nn
 import shiftvit_mm
 from shiftvit_mm.checkpoint.format import read_checkpoint
 from shiftvit_mm.data import prepare_data
+from shiftvit_mm.data.dataset import LoadImage
+from shiftvit_mm.data.tile_crops import CropObjects
+from shiftvit_mm.engine.loops.pipelines import SwitchablePipeline
 from shiftvit_mm.engine.resolve.backbone_swap import fit_to_our_backbone
 from shiftvit_mm.errors import UserError
 from shiftvit_mm.models.build import build_model, library_scope
@@ -238,6 +243,16 @@ def test_a_stock_variable_is_not_taken_for_our_image_size(tmp_path):
 
 def test_a_transformers_head_gets_its_own_weights_back(attempt):
     assert attempt("mmpretrain/deit").model.head.type == "VisionTransformerClsHead"
+
+
+def test_a_switched_pipeline_still_cuts_tiles():
+    crop = CropObjects(32)
+    dataset = SimpleNamespace(pipeline=[LoadImage(), crop])
+    watcher = SwitchablePipeline(dataset)
+    dataset.pipeline = [LoadImageFromFile(), print]
+    assert watcher.follow_switch()
+    assert isinstance(dataset.pipeline[0], LoadImage)
+    assert dataset.pipeline[1:] == [crop, print]
 
 
 def test_every_folder_that_is_left_out_exists():

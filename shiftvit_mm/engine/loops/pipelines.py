@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ...data.dataset import LoadImage
+from ...data.tile_crops import CropObjects
 
 # mmdet's CachedMosaic starts to mix with its fifth image.
 _IMAGES_TO_MIX = 4
@@ -37,7 +38,8 @@ class SwitchablePipeline:
         self._dataset, self._has_own_pipeline = dataset, hasattr(dataset, "pipeline")
         self._readers = [layer for layer in _layers(dataset) if hasattr(layer, "pipeline")]
         self._pipelines = [reader.pipeline for reader in self._readers]
-        steps = (step for reader in self._readers for step in _steps(reader))
+        steps = [step for reader in self._readers for step in _steps(reader)]
+        self._tile_crop = [step for step in steps if isinstance(step, CropObjects)][:1]
         self._image_loader = next((step for step in steps if isinstance(step, LoadImage)), None)
 
     def follow_switch(self) -> bool:
@@ -51,15 +53,15 @@ class SwitchablePipeline:
         if all(old is new for old, new in zip(before, self._pipelines, strict=True)):
             return False
         for steps in map(_steps, self._readers):
-            steps[:] = map(self._as_ours, steps)
+            steps[:] = [ours for step in steps for ours in self._as_ours(step)]
         return True
 
-    def _as_ours(self, step: Any) -> Any:
+    def _as_ours(self, step: Any) -> list[Any]:
         if type(step).__name__ != "LoadImageFromFile" or self._image_loader is None:
-            return step
+            return [step]
         loader = copy(self._image_loader)
         loader.to_float32 = step.to_float32
-        return loader
+        return [loader, *self._tile_crop]
 
 
 def refill_mixing_caches(dataset: Any, load: Callable[[int], Any]) -> None:
