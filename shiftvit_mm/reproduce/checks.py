@@ -23,6 +23,9 @@ _GENERATED_IMAGES = dict(train=128, val=16)
 
 def preflight(request: Request, plan: Sequence[PlannedJob]) -> None:
     """Check the data, the weights and the rows' folders, then record how each row will run."""
+    if request.root.exists():
+        with claim_report(request):
+            pass  # A file in the way of the report shows now, and not after the training.
     chosen = {row.name for row in request.rows}
     reports: dict[tuple[str, bool], dict[str, Any]] = {}
     records: dict[str, Record] = {}
@@ -39,8 +42,6 @@ def preflight(request: Request, plan: Sequence[PlannedJob]) -> None:
         new = make_record(job, reports[key], records.get(planned.depends_on or ""))
         will_train = any(step.command == "train" for step in planned.steps)
         records[name] = resume_record(job, new, will_train=will_train)
-    with claim_report(request):
-        pass  # A file in the way of the report shows now, and not after the training.
     unfinished = [planned.job for planned in plan if planned.steps]
     for job in unfinished:
         _fetch_weights(job)

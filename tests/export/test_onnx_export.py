@@ -124,7 +124,7 @@ def test_a_backbone_that_fails_its_check_is_not_written(tmp_path, monkeypatch, c
     good = (tmp_path / "model.onnx").read_bytes()
     monkeypatch.setattr(graph.BackboneGraph, "forward", lambda self, x: self.model(x)[0] * 1.01)
     paths = [str(tmp_path / "model.pth"), "--out", str(tmp_path / "model.onnx")]
-    assert main(["export", *paths, "--backbone"]) == 1
+    assert main(["export", *paths, "--backbone", "--overwrite"]) == 1
     assert "differs from PyTorch" in capsys.readouterr().err
     assert (tmp_path / "model.onnx").read_bytes() == good
 
