@@ -22,6 +22,7 @@ import traceback
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -137,11 +138,11 @@ def sweep(families: list[str], exact: bool, results: Path) -> None:
         for family in families:
             library = family.partition("/")[0]
             if library not in data:
-                # A library's first trial runs here, so that the others inherit its imports.
+                # Only imports happen here: the scorer's threads would not survive a fork.
                 data[library] = write_data(library, Path(folder, library))
-                trial(family, data[library], exact, results, commit)
+                for package in ("models", "datasets", "engine", "evaluation", "visualization"):
+                    import_module(f"{library}.{package}")
                 gc.disable()  # A collection would copy the pages that the forks share.
-                continue
             child = multiprocessing.get_context("fork").Process(
                 target=trial, args=(family, data[library], exact, results, commit)
             )
