@@ -1,5 +1,6 @@
 import functools
 import os
+from unittest.mock import patch
 from urllib.parse import urlparse
 from urllib.request import urlopen
 
@@ -35,6 +36,13 @@ def no_outside_downloads(monkeypatch):
         return urlopen(request, **options)
 
     monkeypatch.setattr(download, "urlopen", open_local)
+
+
+@pytest.fixture(autouse=True, scope="session")
+def unformatted_configs():
+    """Laying out config.py is a third of a short run. The tests' subprocesses still do it."""
+    with patch("mmengine.config.config.FormatCode", lambda text, **_: (text + "\n", True)):
+        yield
 
 
 @pytest.fixture(scope="session")

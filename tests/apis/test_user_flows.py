@@ -69,10 +69,13 @@ def test_one_split_with_outputs_inside_and_new_images(shapes, tmp_path):
     for number in range(9):
         shutil.copy(data / "circle/0000.jpg", data / f"circle/new{number}.jpg")
 
-    with pytest.raises(UserError, match="may include trained ones"):
-        shiftvit_mm.test(QUICK, run / "last.pth", data=data, work_dir=tmp_path / "test")
-    with pytest.raises(UserError, match="other held-out images"):
-        shiftvit_mm.train(QUICK, data=data, work_dir=run, iters=1, resume=True)
+    # The new files are copies of a trained image, so none may join those held out.
+    held_out = json.loads((run / "data.json").read_text())["held_out"]
+    assert "circle/0000.jpg" not in held_out
+    shiftvit_mm.test(QUICK, run / "last.pth", data=data, work_dir=tmp_path / "test")
+    assert json.loads((tmp_path / "test/report.json").read_text())["images"] == len(held_out)
+    shiftvit_mm.train(QUICK, data=data, work_dir=run, iters=2, batch_size=9, resume=True)
+    assert json.loads((run / "data.json").read_text())["held_out"] == held_out
 
 
 def test_an_output_that_cannot_be_written_is_named(trained, shapes, tmp_path, capsys):

@@ -26,7 +26,7 @@ def test_the_command_writes_a_table_json_and_a_plot(tmp_path, capsys):
     assert (tmp_path / "benchmark.md").read_text() in capsys.readouterr().out
     assert Image.open(tmp_path / "benchmark.png").width > 500
     assert main([*command.split(), *options]) == 1
-    assert "already holds" in capsys.readouterr().err
+    assert "exists already" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(

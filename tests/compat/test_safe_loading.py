@@ -10,7 +10,7 @@ import torch
 from mmengine.logging import HistoryBuffer
 from mmengine.runner import CheckpointLoader
 
-from shiftvit_mm.checkpoint.format import DamagedCheckpointError, read_checkpoint
+from shiftvit_mm.checkpoint.format import FORMAT_VERSION, DamagedCheckpointError, read_checkpoint
 from shiftvit_mm.errors import UserError
 
 WEIGHTS = {"a.weight": torch.arange(3.0)}
@@ -62,7 +62,10 @@ def test_a_cut_file_is_named(tmp_path, share):
 
 
 def test_a_later_format_asks_for_an_upgrade(tmp_path):
-    torch.save({"state_dict": WEIGHTS, "meta": {"format_version": 2}}, tmp_path / "new.pth")
+    torch.save(
+        {"state_dict": WEIGHTS, "meta": {"format_version": FORMAT_VERSION + 1}},
+        tmp_path / "new.pth",
+    )
     with pytest.raises(UserError, match="Upgrade"):
         read_checkpoint(tmp_path / "new.pth")
 

@@ -9,12 +9,11 @@ import shiftvit_mm
 
 @contextmanager
 def without_drawing():
-    """The curves, the samples and the config's layout are most of a five-step run's time."""
+    """The curves and the samples are most of a five-step run's time."""
     with (
         patch("shiftvit_mm.engine.work_dir.history.History._draw"),
         patch("shiftvit_mm.engine.work_dir.history.write_figure"),
         patch("shiftvit_mm.apis.train._draw_samples"),
-        patch("mmengine.config.config.FormatCode", lambda text, **_: (text + "\n", True)),
     ):
         yield
 
