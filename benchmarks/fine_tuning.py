@@ -99,6 +99,8 @@ def main() -> None:
     options |= {"default_hooks.checkpoint.interval": 10**6}
     if args.recipe:  # Holding more at once is faster, and better for batch norm.
         options["train_dataloader.batch_size"] = 128
+    elif args.task == "segmentation":  # The smallest fitted batch, held at once as on a GPU.
+        options["train_dataloader.batch_size"] = 4
     work_dir = args.out / f"{data.name}_{'recipe' if args.recipe else 'fitted'}_{args.iters}"
     started = time.process_time()
     result = shiftvit_mm.train(
@@ -108,6 +110,7 @@ def main() -> None:
         pretrained=WEIGHTS,
         iters=args.iters,
         device="cpu",
+        tile=False,
         cfg_options=options,
     )
     line = dict(run=work_dir.name, cpu_s=round(time.process_time() - started), **result.metrics)

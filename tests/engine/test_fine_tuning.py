@@ -48,6 +48,10 @@ def test_a_small_folder_gets_a_bounded_plan(name, images, is_random):
     assert 2 <= plan.batch_size <= max(2, images)
 
 
+def test_a_segmentor_s_batch_norm_sees_four_images():
+    assert [fitted(name, 32)[0].batch_size for name in (COCO, ADE)] == [2, 4]
+
+
 def test_the_plan_follows_the_data_and_the_start():
     plan, cfg = fitted(COCO, 120)
     assert (plan.steps, plan.batch_size, plan.lr) == (900, 4, 5e-5)

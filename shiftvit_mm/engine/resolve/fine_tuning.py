@@ -47,6 +47,8 @@ class _Rule:
 
 
 _DENSE = _Rule(0.35, (2, 16), dict(model=20, backbone=30, random=150))
+# A pooling head's batch norm sees one value for each image, and two values say nothing.
+_PER_PIXEL = replace(_DENSE, batches=(4, 16))
 _WHOLE_IMAGE = _Rule(0.7, (8, 256), dict(model=20, backbone=20, random=200))
 
 
@@ -109,6 +111,7 @@ def fit_plan(cfg: Config, flags: "TrainFlags", images: int, start: StartingPoint
         return _resumed_plan(cfg, flags, images, start.checkpoint.meta["config"])
     settings, cfg.fit_to_data = flags.settings, True
     rule = _WHOLE_IMAGE if "head" in cfg.model else _DENSE
+    rule = _PER_PIXEL if "decode_head" in cfg.model else rule
     kind, new_layers = _kind_of_start(cfg, start)
     batch = _batch(rule, cfg, settings, images)
     steps_per_epoch = plan_run(cfg, flags, images, batch).steps_per_epoch
