@@ -68,12 +68,7 @@ class ClassificationAnalyzer(Analyzer):
                     interval=wilson_interval(int(confusion.correct.sum()), len(records)),
                     trivial=float(support.max() / len(records)),
                 ),
-                Score(
-                    name="balanced accuracy",
-                    value=confusion.balanced_accuracy,
-                    interval=None,
-                    trivial=1 / int(np.count_nonzero(support)),
-                ),
+                confusion.balanced_score(),
             ],
             trivial_guess=f"always guessing the largest class, {quoted(names[support.argmax()])}",
             remarks=[],

@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from .analysis import Score
+
 _SHOWN_CLASSES = 24
 _TAKEN_FOR = 3
 
@@ -57,6 +59,15 @@ class Confusion:
     @property
     def balanced_accuracy(self) -> float:
         return float(self.recall[self.support > 0].mean())
+
+    def balanced_score(self) -> Score:
+        """Balanced accuracy, beside that of always guessing one class."""
+        return Score(
+            name="balanced accuracy",
+            value=self.balanced_accuracy,
+            interval=None,
+            trivial=1 / int(np.count_nonzero(self.support)),
+        )
 
     def mistakes(self) -> list[list[int]]:
         """The cells off the diagonal, the largest first. A tie goes to the smaller class."""

@@ -126,12 +126,7 @@ class SegmentationAnalyzer(Analyzer):
                     interval=None,
                     trivial=largest_share,
                 ),
-                Score(
-                    name="balanced accuracy",
-                    value=confusion.balanced_accuracy,
-                    interval=None,
-                    trivial=1 / int(np.count_nonzero(support)),
-                ),
+                confusion.balanced_score(),
             ],
             trivial_guess=f"always guessing the largest class, {quoted(names[support.argmax()])}",
             remarks=[],
