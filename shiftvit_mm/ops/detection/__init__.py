@@ -1,0 +1,1 @@
+"""The operators of R-CNN heads, on a whole padded batch at once."""
