@@ -1,13 +1,15 @@
-"""Hooks and transforms that configs under test import, to watch a run or to disturb it."""
+"""Hooks, transforms and counters with which tests watch a run or disturb it."""
 
 import os
 import signal
+from collections import Counter
 from pathlib import Path
 
 import torch
 from mmengine.hooks import Hook
 from mmengine.registry import HOOKS, TRANSFORMS, VISBACKENDS
 from mmengine.visualization import BaseVisBackend
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from shiftvit_mm.checkpoint.format import read_checkpoint
 from shiftvit_mm.models.build import unwrap
@@ -65,6 +67,32 @@ class RecordsSaveDir(BaseVisBackend):
         Path(self._save_dir).mkdir(parents=True, exist_ok=True)
         with Path(self._save_dir, "tracked.txt").open("a") as file:
             print(step, file=file)
+
+
+class OperatorCounter(TorchDispatchMode):
+    """Counts by name the operators that run within it, in backward passes too.
+
+    `counts` leaves out views, which launch nothing. `largest` is the most elements in one result.
+    `uploads` counts the copies from the CPU to another device that would make the host wait.
+    """
+
+    def __init__(self):
+        super().__init__()
+        self.counts, self.largest, self.uploads = Counter(), 0, 0
+
+    def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+        result = operator(*args, **(kwargs or {}))
+        if operator.is_view:
+            return result
+        name = operator.overloadpacket.__name__
+        self.counts[name] += 1
+        if isinstance(result, torch.Tensor):
+            self.largest = max(self.largest, result.numel())
+            if name in ("_to_copy", "copy_") and not result.is_cpu:
+                is_copy = name == "copy_"
+                queued = any(args[2:]) if is_copy else (kwargs or {}).get("non_blocking")
+                self.uploads += args[is_copy].is_cpu and not queued
+        return result
 
 
 def assert_same_weights(first, second, **tolerance):
