@@ -120,7 +120,9 @@ def _train(
     dataset = DATASETS.build(data.bind(cfg.train_dataloader.dataset))
     batch_size = cfg.train_dataloader.batch_size
     plan = make_plan(cfg, len(dataset), 1, iters=warmups + rounds, batch_size=batch_size)
-    loader = TrainLoader(dataset, cfg.train_dataloader, plan, 0, select_device())
+    loader = TrainLoader(
+        dataset, cfg.train_dataloader, plan, 0, select_device(), False, model.data_preprocessor
+    )
     cfg.optim_wrapper.type, cfg.optim_wrapper.optimizer.lr = "OptimWrapper", 0.0
     optimizer = timed_optimizer(model.train(), cfg.optim_wrapper, timer)
     train_step = TrainStep(model, optimizer, 1, training_dtype(loader.device, mixed_precision(cfg)))

@@ -40,6 +40,7 @@ def run_training(run: Run) -> dict[str, float]:
             runner.seed,
             run.device,
             cfg.get("batch_by_size", False),
+            model.data_preprocessor,
         )
         loop = TrainLoop(runner, loader, plan)
         with config_errors("validation, optimizer or schedule"):

@@ -20,6 +20,7 @@ from ...errors import UserError
 from ...utils.config import as_list, type_of
 from ..resolve.plan import STOCK_TRAINING, Plan
 from .pipelines import SwitchablePipeline, refill_mixing_caches
+from .prefetch import on_device
 from .sampler import MicroBatch, StepSampler, seed_everything
 from .shared_sizes import share_random_sizes
 from .stop_signals import stop_signals
@@ -44,6 +45,8 @@ class TrainLoader:
         seed: The run's seed.
         device: Where the batches are going.
         by_size: Whether a micro-batch has images of like shape, which share their random scale.
+        preprocessor: The model's data preprocessor. Its `collate`, if it has one, replaces the
+            config's.
     """
 
     def __init__(
@@ -54,6 +57,7 @@ class TrainLoader:
         seed: int,
         device: torch.device,
         by_size: bool = False,
+        preprocessor: Any = None,
     ) -> None:
         sampling, grouping = settings.get("sampler", {}), settings.get("batch_sampler") or {}
         for entry, known in ((sampling, _SAMPLERS), (grouping, ("AspectRatioBatchSampler",))):
@@ -84,7 +88,7 @@ class TrainLoader:
             draws_per_class=sampling.get("num_sample_class", 1),
         )
         self._shared_steps = share_random_sizes(dataset) if by_size else []
-        self.collate = collate_function(settings)
+        self.collate = collate_function(settings, preprocessor)
 
     def __len__(self) -> int:
         return self.sampler.plan.steps_per_epoch
@@ -112,7 +116,10 @@ class TrainLoader:
         return micro_batch._replace(unreadable=tuple(unreadable)), data
 
     def stream(self, first_step: int) -> Generator[tuple[MicroBatch, Any], None, None]:
-        """Yield `(micro_batch, data)` from `first_step` on. Closing it ends the workers."""
+        """Yield `(micro_batch, data)` from `first_step` on, with the tensors on the device.
+
+        Closing it ends the workers.
+        """
         if self._pipeline.follow_switch() and self._by_size:
             self._shared_steps = share_random_sizes(self.dataset)
         return self._stream(first_step)
@@ -132,7 +139,7 @@ class TrainLoader:
         iterator: Any = iter(loader)
         self._iterator = iterator
         try:
-            yield from iterator
+            yield from on_device(iterator, self.device)
         finally:
             self._iterator = None
             if workers:  # They ignore the SIGTERM that would otherwise end them at exit.
@@ -149,7 +156,9 @@ def load_sample(dataset: Any, index: int, unreadable: list[str]) -> Any:
     return None
 
 
-def collate_function(settings: ConfigDict) -> Callable[[list[Any]], Any]:
+def collate_function(settings: ConfigDict, preprocessor: Any) -> Callable[[list[Any]], Any]:
+    if (collate := getattr(preprocessor, "collate", None)) is not None:
+        return collate
     collation = dict(settings.get("collate_fn", {"type": "pseudo_collate"}))
     collation.pop("_scope_", None)
     return partial(FUNCTIONS.get(collation.pop("type")), **collation)

@@ -53,7 +53,7 @@ def largest_micro_batch(
     weights = sum(p.nbytes for p in model.parameters() if p.requires_grad)
     budget = _USABLE_SHARE * free - _COPIES_OF_THE_WEIGHTS * weights
     tallest, widest, crowded = _worst_samples(dataset)
-    collate = collate_function(cfg.train_dataloader)
+    collate = collate_function(cfg.train_dataloader, model.data_preprocessor)
 
     def fits(size: int) -> bool:
         peak_memory(device)
