@@ -1,7 +1,7 @@
 """The one place that chooses the device, the precision and every fast path."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 
 import torch
 from torch import Tensor
@@ -89,6 +89,19 @@ def inference_dtype(device: torch.device, amp: bool | None) -> torch.dtype | Non
 def autocast(device: torch.device, dtype: torch.dtype | None) -> torch.autocast:
     """Compute in `dtype` on `device`. None turns autocast off."""
     return torch.autocast(device.type, dtype, enabled=dtype is not None)
+
+
+def takes_kernel(works: Callable[..., bool], x: Tensor, *constants: Hashable) -> bool:
+    """Whether to call a kernel's `torch.library` operator, rather than its plain fallback.
+
+    `meta` tensors always take the operator, since a fallback may read values.
+
+    Args:
+        works: The kernel's first-use check, decorated with `kernels.guard.guard`.
+        x: An input of the kernel.
+        constants: The check's arguments after the device.
+    """
+    return x.is_meta or (allows_kernels(x) and works(x.device, *constants))
 
 
 def _runs_on_cpu(x: Tensor, weight: Tensor) -> bool:

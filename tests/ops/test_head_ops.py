@@ -15,7 +15,7 @@ from shiftvit_mm.errors import UserError
 from shiftvit_mm.models.detection.mask_pasting import paste_bitmaps, paste_rles
 from shiftvit_mm.models.head_layers import Conv2d, to_nchw, to_nhwc
 from shiftvit_mm.ops import upsampled, winograd
-from shiftvit_mm.ops.roi_align import roi_align
+from shiftvit_mm.ops.detection.roi_align import roi_align
 from shiftvit_mm.ops.sparse_matmul import bilinear_matrix, sparse_matmul
 
 sides = st.integers(1, 20)
@@ -88,7 +88,7 @@ def test_roi_align_equals_torchvisions(seed, height, width, bins):
     def reference(x):
         return to_nhwc(torchvision.ops.roi_align(to_nchw(x), rois, bins, 0.25, 0, aligned=True))
 
-    ours = with_gradients(lambda x: roi_align(x, rois, bins, 0.25), x)
+    ours = with_gradients(lambda x: roi_align([x], rois, torch.zeros(10).long(), [0.25], bins), x)
     assert_near(ours, with_gradients(reference, x), 1e-6)
 
 

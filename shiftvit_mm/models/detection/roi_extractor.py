@@ -2,13 +2,12 @@
 
 from collections.abc import Sequence
 
-import torch
 from mmcv.ops import RoIAlign
 from mmdet import models as stock
 from torch import Tensor
 
+from ...ops.detection.roi_align import roi_align
 from ...ops.modes import is_capturing
-from ...ops.roi_align import roi_align
 from ...registry import MODELS
 from ..head_layers import to_nchw, to_nhwc
 
@@ -26,11 +25,10 @@ class SingleRoIExtractor(stock.SingleRoIExtractor):
         # A diverged model's boxes must reach the loss, which reports it.
         rois = rois.detach().nan_to_num(0, 0, 0)
         levels = self.map_roi_levels(rois, len(feats)).clamp(0, len(feats) - 1)
-        pooled = [
-            roi_align(to_nhwc(x), rois[levels == i], layer.output_size, layer.spatial_scale)
-            for i, (x, layer) in enumerate(zip(feats, self.roi_layers, strict=False))
-        ]
-        return to_nchw(torch.cat(pooled).index_select(0, levels.argsort(stable=True).argsort()))
+        layers = self.roi_layers[: len(feats)]
+        maps = [to_nhwc(x) for x in feats[: len(layers)]]
+        scales = [layer.spatial_scale for layer in layers]
+        return to_nchw(roi_align(maps, rois, levels, scales, layers[0].output_size))
 
     def _has_fast_path(self, rois: Tensor) -> bool:
         layer = self.roi_layers[0]
