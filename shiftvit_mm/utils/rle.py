@@ -24,13 +24,13 @@ def encode_region(columns: np.ndarray, left: int, top: int, height: int, width: 
 def decode_region(mask: Rle) -> tuple[np.ndarray, int, int]:
     """Return the mask within its enclosing box, and that box's left and top."""
     left, top, width, height = map(int, rle.to_bbox(mask))
-    column, row = np.divmod(_run_lengths(mask["counts"]).cumsum(), mask["size"][0])
+    column, row = np.divmod(run_lengths(mask["counts"]).cumsum(), mask["size"][0])
     places = (column - left) * height + (row - top).clip(0, height)
     runs = np.diff(places.clip(0, width * height), prepend=0)
     return np.repeat(np.arange(len(runs)) % 2 == 1, runs).reshape(width, height).T, left, top
 
 
-def _run_lengths(text: bytes | str) -> np.ndarray:
+def run_lengths(text: bytes | str) -> np.ndarray:
     """COCO's tools unpack these only into a bitmap of the whole image.
 
     A character holds five bits of a signed number, and a sixth that says whether more follow.
