@@ -23,7 +23,9 @@ def check_data(
     bands: Sequence[int] | None = None,
     overwrite: bool = False,
 ) -> dict[str, Any]:
-    """Return the report on a dataset, as plain data.
+    """Check a dataset as `train` would, and return the report as plain data.
+
+    Among its keys are `task`, `classes`, `images` and `dropped`. A run saves it as `data.json`.
 
     Args:
         folder: The dataset's folder.

@@ -19,7 +19,12 @@ from .load import load
 
 @dataclass(frozen=True)
 class Exported:
-    """`difference` is the largest seen between ONNX Runtime and PyTorch; None for weights."""
+    """The outcome of `export`.
+
+    Args:
+        path: The file that was written.
+        difference: The largest seen between ONNX Runtime and PyTorch. None for weights alone.
+    """
 
     path: Path
     difference: float | None = None

@@ -35,6 +35,8 @@ def load(
 ) -> Predictor:
     """Return a predictor for a checkpoint.
 
+    Models of different tasks work side by side, and mmengine's default scope stays as it was.
+
     Args:
         checkpoint: A .pth or .safetensors file, a URL, "hf://owner/repo", or a name with public
             weights, such as "swin_t_imagenet". A file of that name wins.

@@ -24,7 +24,14 @@ from .load import load
 
 @dataclass
 class PredictSummary:
-    """`images` counts video frames too. `failures` has a message for each unreadable file."""
+    """The outcome of `predict`.
+
+    Args:
+        results: The file or folder of results.
+        overlays: The folder of drawings, if any were asked for.
+        images: How many images and video frames were done.
+        failures: A message for each file that could not be read.
+    """
 
     results: Path
     overlays: Path | None

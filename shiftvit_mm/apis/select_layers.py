@@ -29,7 +29,13 @@ _OUTPUTS = ("selection.json", "dilution.py", "scores.png")
 
 @dataclass(frozen=True)
 class SelectedLayers:
-    """`removed` is in the order picked, and `config` is the file that dilutes those layers."""
+    """The outcome of `select_layers`.
+
+    Args:
+        work_dir: The folder of its files.
+        removed: The layers, in the order picked.
+        config: The config that dilutes them, ready to train.
+    """
 
     work_dir: Path
     removed: list[int]

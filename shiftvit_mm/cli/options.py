@@ -17,7 +17,11 @@ def add_config(parser: ArgumentParser) -> None:
 
 def add_data(parser: ArgumentParser, *, required: bool = False) -> None:
     parser.add_argument(
-        "--data", type=Path, metavar="DIR", required=required, help="your dataset's folder"
+        "--data",
+        type=Path,
+        metavar="DIR",
+        required=required,
+        help="your dataset's folder (default: the data that the config names)",
     )
 
 
@@ -54,7 +58,7 @@ def add_bands(parser: ArgumentParser) -> None:
         type=int,
         nargs="+",
         metavar="N",
-        help="the three bands of a multi-band image to use, from 1",
+        help="the three bands of a multi-band image to read as red, green and blue, from 1",
     )
 
 
@@ -63,7 +67,7 @@ def add_image_size(parser: ArgumentParser) -> None:
         "--image-size",
         type=int,
         metavar="N",
-        help="the long side that images are resized to, or a classifier's square",
+        help="the long side that images are resized to, or a classifier's square (16 to 4096)",
     )
 
 
@@ -86,7 +90,11 @@ def add_work_dir(parser: ArgumentParser) -> None:
 
 
 def add_overwrite(parser: ArgumentParser) -> None:
-    parser.add_argument("--overwrite", action="store_true", help="replace earlier results")
+    parser.add_argument(
+        "--overwrite",
+        action="store_true",
+        help="replace earlier results; in a folder, only those that you have not edited",
+    )
 
 
 def add_launcher(parser: ArgumentParser) -> None:
@@ -94,7 +102,7 @@ def add_launcher(parser: ArgumentParser) -> None:
         "--launcher",
         choices=["none", "pytorch", "slurm", "mpi"],
         default="none",
-        help="what started the processes",
+        help="what started the processes; the launch command sets it for you",
     )
     parser.add_argument("--local_rank", "--local-rank", help=SUPPRESS)
 

@@ -41,7 +41,8 @@ class Origin:
 class Result(ABC):
     """A model's answer for `image`, which is RGB, height x width x 3.
 
-    `origin` names the file and the frame, for an image of a video or a folder.
+    `classes.names` lists the model's classes by label. For an image of a video or a folder,
+    `origin` has its `file_name` and `frame`.
     """
 
     image: np.ndarray = field(repr=False)
@@ -68,6 +69,7 @@ class Result(ABC):
         """Return the answer as plain data."""
 
     def to_json(self) -> str:
+        """Return `to_dict()` as JSON."""
         return json.dumps(self.to_dict())
 
 

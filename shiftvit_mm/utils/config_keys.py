@@ -13,6 +13,21 @@ from .config import as_list
 
 _MISSPELT_FROM = 0.85
 _LOOPS = ("train", "val", "test")
+# The keys that we add to mmengine's. The reference of the docs prints these sentences.
+OWN_KEYS = {
+    "mixed_precision": '`True`, `False`, `"gpu"` (the default), or `"native"`: also on a CPU with '
+    "bfloat16 instructions.",
+    "fit_to_data": "`False` keeps a paper's start and plan on your own data.",
+    "fit_batch_to_memory": "Whether a GPU holds as many images at once as fit. On in our configs.",
+    "batch_by_size": "Whether the images held at once have a like shape and share their scale.",
+    "save_every_minutes": "The longest time between two checkpoints.",
+    "whole_image": "`False` keeps the recipe's crops for a classifier on your own data.",
+    "schedule_epochs": "The recipe's epochs, which hooks see. A run's `config.py` records them.",
+    **{
+        key: f"As `train --{key.replace('_', '-')}`."
+        for key in ("bands", "flip", "image_size", "tile", "patience", "tracker")
+    },
+}
 # What we or mmengine read at the top of a config. Any other name there is only a variable.
 TOP_LEVEL_KEYS = {
     *(f"{loop}_{part}" for loop in _LOOPS for part in ("dataloader", "cfg")),
@@ -20,11 +35,9 @@ TOP_LEVEL_KEYS = {
     *("optim_wrapper", "param_scheduler", "auto_scale_lr", "default_hooks", "custom_hooks"),
     *("default_scope", "custom_imports", "env_cfg", "randomness", "visualizer", "log_level"),
     *("log_processor", "load_from", "resume", "work_dir", "launcher", "experiment_name"),
-    *("sync_bn", "find_unused_parameters", "model_wrapper_cfg", "fit_to_data"),
+    *("sync_bn", "find_unused_parameters", "model_wrapper_cfg"),
     *("compile", "activation_checkpointing", "efficient_conv_bn_eval", "runner_type"),
-    *("mixed_precision", "save_every_minutes", "fit_batch_to_memory", "batch_by_size"),
-    *("bands", "flip", "whole_image", "image_size", "tile"),
-    *("patience", "tracker", "schedule_epochs"),
+    *OWN_KEYS,
 }
 
 

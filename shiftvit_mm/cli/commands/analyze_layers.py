@@ -1,5 +1,8 @@
 """Plot each layer's entropy and each block's spectrum, before and after attention removal.
 
+Writes entropy.png (each attention's and each MLP's output), spectrum.png (each block's amplitude
+by spatial frequency) and their numbers in analysis.json.
+
 Example:
   shiftvit-mm analyze_layers selection/dilution.py work_dirs/dilution/slim.pth
 """
@@ -15,7 +18,11 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--before", metavar="SRC", help="the weights before (default: load_from)")
     options.add_data(parser)
     parser.add_argument(
-        "--images", type=int, default=256, metavar="N", help="most images to use (default: 256)"
+        "--images",
+        type=int,
+        default=256,
+        metavar="N",
+        help="most training images to use (default: 256)",
     )
     options.add_work_dir(parser)
     options.add_overwrite(parser)

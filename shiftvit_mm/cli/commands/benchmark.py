@@ -28,7 +28,12 @@ _ARGUMENT_NAMES = {"compile": "compile_peers", "whole": "families"}
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--archs", nargs="+", metavar="ARCH", help="ShiftViT's presets (default: tiny)")
-    add("--shapes", nargs="+", metavar="NxHxW", help="(backbones' default: 8x224x224 1x800x1344)")
+    add(
+        "--shapes",
+        nargs="+",
+        metavar="NxHxW",
+        help="input sizes (default: 8x224x224 1x800x1344; --whole: each model's usual one)",
+    )
     add("--dtypes", nargs="+", metavar="DTYPE", help="fp32, bf16 (default: both; --whole: fp32)")
     add(
         "--models",
@@ -39,8 +44,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--train", action="store_true", help="time the forward and the backward pass")
     add("--compile", action="store_true", help="add each peer under torch.compile (minutes each)")
-    add("--rounds", type=int, default=5, help="timed runs of each model")
-    add("--warmups", type=int, default=1, help="untimed runs before those")
+    add(
+        "--rounds",
+        type=int,
+        default=5,
+        metavar="N",
+        help="timed runs of each model (default: %(default)s)",
+    )
+    add(
+        "--warmups",
+        type=int,
+        default=1,
+        metavar="N",
+        help="untimed runs before those (default: %(default)s)",
+    )
     add("--device", help="cpu or cuda (default: cuda where there is one)")
     add("--out", type=Path, metavar="DIR", help="for the results (default: new, in work_dirs/)")
     add(

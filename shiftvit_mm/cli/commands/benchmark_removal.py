@@ -19,9 +19,27 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("checkpoint", nargs="?", help="the weights for --data (default: load_from)")
     options.add_data(parser)
     add("--merge", nargs="+", type=int, metavar="R", help="tokens merged per block, a row each")
-    add("--dtypes", nargs="+", default=["fp32", "bf16"], metavar="DTYPE", help="(default: both)")
-    add("--batch-size", type=int, default=16, metavar="N", help="(default: 16)")
-    add("--rounds", type=int, default=5, metavar="N", help="timed batches, without --data")
+    add(
+        "--dtypes",
+        nargs="+",
+        default=["fp32", "bf16"],
+        metavar="DTYPE",
+        help="fp32, bf16 (default: both)",
+    )
+    add(
+        "--batch-size",
+        type=int,
+        default=16,
+        metavar="N",
+        help="images at once (default: %(default)s)",
+    )
+    add(
+        "--rounds",
+        type=int,
+        default=5,
+        metavar="N",
+        help="timed batches, without --data (default: %(default)s)",
+    )
     options.add_work_dir(parser)
     options.add_overwrite(parser)
     options.add_cfg_options(parser)

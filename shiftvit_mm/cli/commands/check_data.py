@@ -3,7 +3,7 @@
 `train` runs the same checks first. Nothing is written into the dataset.
 
 Example:
-    shiftvit-mm check_data my_export --sheet samples.jpg
+  shiftvit-mm check_data my_export --sheet samples.jpg
 """
 
 import argparse
@@ -17,10 +17,12 @@ _EXAMPLES_SHOWN = 5
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("folder", type=Path, metavar="DIR", help="the dataset's folder")
-    add_task(parser, "for a folder with data for several tasks")
+    add_task(parser, "the task to read it for, where it holds data for several")
     add_bands(parser)
     parser.add_argument("--json", action="store_true", help="print only the report, as JSON")
-    parser.add_argument("--sheet", type=Path, metavar="IMAGE", help="draw labelled samples here")
+    parser.add_argument(
+        "--sheet", type=Path, metavar="IMAGE", help="draw labelled samples into this file"
+    )
     add_overwrite(parser)
 
 

@@ -1,5 +1,7 @@
 """Generate shapes, train a small model on them, score it and draw its predictions.
 
+The data stays in shapes/ of the work dir, as a sample of the task's usual layout.
+
 Example:
   shiftvit-mm demo --task seg
 """
@@ -10,7 +12,7 @@ from .. import options
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    options.add_task(parser, "default: det", "det")
+    options.add_task(parser, "detection, segmentation or classification (default: det)", "det")
     options.add_work_dir(parser)
     options.add_device(parser)
 

@@ -14,9 +14,13 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--nodes", type=int, default=1, metavar="N", help="machines (default: 1)")
     add("--node-rank", type=int, default=0, metavar="I", help="this machine's number, from 0")
     add("--master-addr", default="127.0.0.1", metavar="HOST", help="machine 0's address")
-    add("--port", type=int, help="its port (default: 29500, or a free one on a single machine)")
+    add(
+        "--port",
+        type=int,
+        help="machine 0's port (default: 29500, or a free one on a single machine)",
+    )
     add("processes", type=int, metavar="GPUS", help="processes on this machine")
-    add("command", choices=["train", "test"])
+    add("command", choices=["train", "test"], help="the command that each process runs")
     add("arguments", nargs=REMAINDER, help="passed on to the command")
 
 

@@ -24,8 +24,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_device(parser)
     options.add_amp(parser)
     add("--no-overlays", dest="overlays", action="store_false", help="write only the results")
-    add("--threshold", type=float, default=0.3, help="lowest score drawn (default: %(default)s)")
-    add("--top-k", type=int, default=5, help="classes listed per image (default: %(default)s)")
+    add(
+        "--threshold",
+        type=float,
+        default=0.3,
+        metavar="SCORE",
+        help="lowest score drawn; the results keep all (default: %(default)s)",
+    )
+    add(
+        "--top-k",
+        type=int,
+        default=5,
+        metavar="K",
+        help="a classifier's rows per image (default: %(default)s)",
+    )
     options.add_overwrite(parser)
 
 

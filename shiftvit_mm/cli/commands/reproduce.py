@@ -24,7 +24,12 @@ def add_arguments(parser: ArgumentParser) -> None:
         metavar="PATTERN",
         help="only these rows: a whole name, or a part of one in which * stands for anything",
     )
-    add("--data", type=Path, metavar="DIR", help="the table's dataset")
+    add(
+        "--data",
+        type=Path,
+        metavar="DIR",
+        help="the table's dataset (ImageNet for ablations and attention_removal)",
+    )
     add(
         "--data-for",
         nargs=2,
@@ -46,7 +51,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         type=Path,
         default="work_dirs/reproduce",
         metavar="DIR",
-        help="default: %(default)s",
+        help="for the report, with a folder for each row (default: %(default)s)",
     )
     add("--quick", action="store_true", help="small models, on generated data where none is given")
     add("--iters", type=int, metavar="N", help="optimizer steps per row, which makes it a trial")

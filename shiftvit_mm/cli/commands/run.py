@@ -26,7 +26,7 @@ _PACKAGES = {
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("script", metavar="SCRIPT")
+    parser.add_argument("script", metavar="SCRIPT", help="a file, or LIBRARY::NAME")
     parser.add_argument("arguments", nargs=REMAINDER, help="passed on to the script")
 
 

@@ -18,7 +18,11 @@ def add_arguments(parser: ArgumentParser) -> None:
     options.add_data(parser)
     parser.add_argument("--count", type=int, required=True, metavar="N", help="layers to remove")
     parser.add_argument(
-        "--images", type=int, default=1000, metavar="N", help="most images to use (default: 1000)"
+        "--images",
+        type=int,
+        default=1000,
+        metavar="N",
+        help="most training images to use (default: 1000)",
     )
     parser.add_argument(
         "--method",
@@ -26,8 +30,14 @@ def add_arguments(parser: ArgumentParser) -> None:
         default="entropy",
         help="least transfer entropy (the default), or at random for comparison",
     )
-    parser.add_argument("--seed", type=int, default=0, help="draws the images or the random layers")
-    parser.add_argument("--amp", action="store_true", help="mixed precision")
+    parser.add_argument(
+        "--seed",
+        type=int,
+        default=0,
+        metavar="N",
+        help="draws the images or the random layers (default: 0)",
+    )
+    parser.add_argument("--amp", action="store_true", help="compute in 16 bits")
     options.add_work_dir(parser)
     options.add_overwrite(parser)
     options.add_cfg_options(parser)

@@ -1,5 +1,7 @@
 """Score a checkpoint, or a COCO results file, on the validation split.
 
+Writes metrics.json and report.html. Given a run's folder as --work-dir, it writes into its test/.
+
 Example:
   shiftvit-mm test mask_rcnn_swin_t_coco work_dirs/mask_rcnn_swin_t_coco/best.pth --data my_dataset
 """
@@ -13,7 +15,9 @@ from .. import options
 def add_arguments(parser: ArgumentParser) -> None:
     options.add_config(parser)
     parser.add_argument(
-        "checkpoint", nargs="?", help="a file, a zoo name, a URL or hf://owner/repo"
+        "checkpoint",
+        nargs="?",
+        help="a file, a zoo name, a URL or hf://owner/repo (default: the config's load_from)",
     )
     options.add_data(parser)
     parser.add_argument(

@@ -1,7 +1,10 @@
 """Train a model, on the recipe's dataset or on yours.
 
+The data is checked first. With --data, a config of the papers fits its initial weights, length,
+batch and learning rate to it. The work dir gets best.pth, last.pth and report.html.
+
 Example:
-  shiftvit-mm train mask_rcnn_swin_t_coco --data my_dataset --epochs 12
+  shiftvit-mm train mask_rcnn_swin_t_coco --data my_dataset
 """
 
 from argparse import ArgumentParser, BooleanOptionalAction, Namespace
@@ -19,8 +22,15 @@ def add_arguments(parser: ArgumentParser) -> None:
         help="backbone or whole-model weights: a file, a zoo name, a URL, hf://owner/repo or none",
     )
     length = parser.add_mutually_exclusive_group()
-    length.add_argument("--epochs", type=int, metavar="N", help="passes over the data")
-    length.add_argument("--iters", type=int, metavar="N", help="optimizer steps")
+    length.add_argument(
+        "--epochs",
+        type=int,
+        metavar="N",
+        help="passes over the data; the schedule stretches to them",
+    )
+    length.add_argument(
+        "--iters", type=int, metavar="N", help="optimizer steps, in place of --epochs"
+    )
     parser.add_argument(
         "--batch-size",
         type=int,
@@ -34,7 +44,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         default=False,
         type=lambda value: value == "auto" or value,
         metavar="FILE",
-        help="continue from the work dir's newest whole checkpoint, or from FILE",
+        help="continue from the work dir's latest valid checkpoint, or from FILE",
     )
     options.add_bands(parser)
     parser.add_argument(
@@ -51,14 +61,19 @@ def add_arguments(parser: ArgumentParser) -> None:
         action="store_true",
         help="do not accumulate to the recipe's batch; scale the learning rate instead",
     )
-    parser.add_argument("--seed", type=int, metavar="N", help="default: 0")
     parser.add_argument(
-        "--patience", type=int, metavar="N", help="stop after N validations without a gain"
+        "--seed",
+        type=int,
+        metavar="N",
+        help="for the weights, the order and the augmentation (default: 0)",
+    )
+    parser.add_argument(
+        "--patience", type=int, metavar="N", help="stop after N validations in a row without a gain"
     )
     parser.add_argument(
         "--tracker",
         choices=("tensorboard", "wandb", "mlflow"),
-        help="log the losses and scores there too",
+        help="also log the losses and scores to this tracker",
     )
     options.add_cfg_options(parser)
     options.add_launcher(parser)

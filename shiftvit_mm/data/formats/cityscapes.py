@@ -1,4 +1,4 @@
-"""Cityscapes as it is shipped, with its 19 training classes."""
+"""Cityscapes as it is shipped, `leftImg8bit/` with `gtFine/`, read as its 19 training classes."""
 
 import re
 from pathlib import Path

@@ -1,4 +1,14 @@
-"""One folder for each class, or ImageNet's lists of `path label` in meta/."""
+"""One folder for each class, or ImageNet's lists of labels.
+
+| Layout | Classes |
+|---|---|
+| `{train,val}/CLASS/`, `CLASS/{train,val}/`, or `CLASS/` alone | The names, sorted |
+| `{train,val}/`, with lines of `path number` in `meta/{train,val}.txt` | See below |
+
+A list's classes are those of a class list; else the images' folders, if they go one to one with the
+numbers; else the numbers. This format is the last guess: a folder that holds label files is never
+read as classes.
+"""
 
 import re
 from itertools import chain

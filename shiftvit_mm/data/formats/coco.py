@@ -1,4 +1,14 @@
-"""COCO JSON, as COCO, Roboflow, CVAT, Label Studio and labelme write it."""
+"""COCO JSON, with boxes, polygons or RLE masks.
+
+| Layout | Written by |
+|---|---|
+| `annotations/instances_{train,val}.json`, with images in any folders beside it | COCO, CVAT |
+| `{train,valid}/_annotations.coco.json` | Roboflow |
+| One file at the top, such as `result.json` | Label Studio, labelme |
+
+The classes are the categories, sorted by name. Those of one name are merged, and unused parents
+and `_background_` go.
+"""
 
 from collections import Counter, defaultdict
 

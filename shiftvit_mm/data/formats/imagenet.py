@@ -1,4 +1,7 @@
-"""ImageNet as Kaggle ships it: class folders for training, and a table for the flat val/."""
+"""ImageNet as Kaggle ships it: `train/CLASS/`, a flat `val/` and `LOC_val_solution.csv`.
+
+The two folders may lie under `ILSVRC/Data/CLS-LOC/`.
+"""
 
 from pathlib import Path
 

@@ -1,4 +1,9 @@
-"""labelme's own JSON, one file for each image. AnyLabeling writes it too."""
+"""labelme's and AnyLabeling's JSON: `a.jpg` and `a.json`, side by side or in two folders.
+
+Polygons, rectangles, circles and painted masks are objects, and shapes of one label and group are
+one object. Points and lines are counted and left out. So is an image without a file, as not yet
+labelled. The classes are the names, sorted.
+"""
 
 import base64
 import io

@@ -1,4 +1,20 @@
-"""A folder of images beside a folder of masks: ADE20K, VOC and their kin."""
+"""A folder of images beside a folder of masks, with the splits inside them or around them.
+
+| Layout | Written by |
+|---|---|
+| `images/` with `masks/`, `labels/`, `annotations/` or `gt/` | ADE20K and most others |
+| `train/` with `trainannot/`, or `train_images/` with `train_masks/` | CamVid |
+| `JPEGImages/`, `SegmentationClass/` and any `ImageSets/Segmentation/` | VOC, CVAT, labelme |
+
+The mask of `a.jpg` is `a.png`, `a.jpg.png` or `a_mask.png` (also `_gt`, `_label` or `_seg`), in
+greyscale, palette, RGB or 16 bits. The classes are those of a class list beside the folders, or
+else the values or colours that occur.
+
+Label 0 is a class, except in ADE20K. 255 means unlabelled, except where the list gives it to a
+class, where masks hold only 0 and 255, or where there is no list and the values lie far apart, as
+0, 128 and 255 do. Grey masks of two classes whose edges were smoothed are cut at half their height,
+and those of more classes are refused.
+"""
 
 import re
 from collections import defaultdict

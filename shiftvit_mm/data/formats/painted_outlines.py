@@ -1,4 +1,9 @@
-"""The outlines of any detection format, painted into label maps as they are loaded."""
+"""The outlines of any detection format, painted into label maps as they are loaded.
+
+Small shapes lie over large ones, on a class 0 called `background`. The box of an object without a
+mask, and labelme's `__ignore__`, are unlabelled. To see the result, run
+`check_data DIR --task seg --sheet samples.jpg`.
+"""
 
 from dataclasses import dataclass, fields, replace
 from pathlib import Path

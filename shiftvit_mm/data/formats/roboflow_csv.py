@@ -1,4 +1,8 @@
-"""Roboflow's CSV for classification: a column of file names, and one of 0 or 1 for each class."""
+"""Roboflow's CSV for classification: `{train,valid}/` with the images and `_classes.csv`.
+
+It has a column of file names, and one of 0 or 1 for each class. An image has one class. The classes
+are the names, sorted.
+"""
 
 import re
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Each mask beside its image, as a_mask.png: Roboflow's PNG masks."""
+"""Roboflow's PNG masks: `{train,valid}/` with `a.jpg`, `a_mask.png` and `_classes.csv`."""
 
 import re
 from pathlib import Path

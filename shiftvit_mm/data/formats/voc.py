@@ -1,4 +1,13 @@
-"""Pascal VOC XML, as VOC, LabelImg, CVAT and Roboflow write it."""
+"""Pascal VOC XML.
+
+| Layout | Written by |
+|---|---|
+| `JPEGImages/a.jpg`, `Annotations/a.xml` and any `ImageSets/Main/{train,val}.txt` | VOC, CVAT |
+| `a.jpg` and `a.xml`, side by side or in two folders | LabelImg, Roboflow |
+
+Corners are taken as written, and `difficult` objects are treated as crowds. An image without a file
+is left out, as not yet labelled. The classes are the names, sorted.
+"""
 
 import re
 from math import degrees

@@ -1,4 +1,17 @@
-"""YOLO text files, as ultralytics, Darknet, Roboflow, CVAT and Label Studio lay them out."""
+"""YOLO text files, one for each image.
+
+| Layout | Written by |
+|---|---|
+| `data.yaml`, `images/{train,val}/a.jpg`, `labels/{train,val}/a.txt` | ultralytics, CVAT |
+| `data.yaml`, `{train,valid}/images/a.jpg`, `{train,valid}/labels/a.txt` | Roboflow |
+| `obj.names`, `train.txt`, `obj_train_data/a.{jpg,txt}` | Darknet, CVAT |
+| `classes.txt`, `images/a.jpg`, `labels/a.txt` | Label Studio |
+
+Rows are boxes, outlines, oriented boxes (read as outlines) or poses (their boxes are read). An
+image without a file has no objects. Paths in `data.yaml` are looked up beside it, whichever machine
+they name, and its `download` is never run. The classes are its `names` or a class list, in their
+order, or else the numbers.
+"""
 
 import os
 import re
