@@ -6,7 +6,7 @@ Its checkpoint is then loaded without a config, and predicts.
 python benchmarks/families.py                       runs those that have not yet passed
 python benchmarks/families.py mmseg mmdet/yolox     runs these libraries and families again
 python benchmarks/families.py --exact mmdet/yolox   also compares with an unbroken run
-python benchmarks/families.py --table               prints the results for docs/families.md
+python benchmarks/families.py --table               prints every family's result
 """
 
 import argparse

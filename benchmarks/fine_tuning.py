@@ -1,7 +1,7 @@
 """Compare the fitted plan with the paper's recipe, from Swin-T's ImageNet weights, on a CPU.
 
 Both sides get the same small images, narrow heads and part of the data. Each run adds a line with
-its scores and CPU time to OUT/results.jsonl. docs/fine_tuning.md has the figures.
+its scores and CPU time to OUT/results.jsonl. docs/benchmarks.md has the figures.
 
 Example:
   python benchmarks/fine_tuning.py segmentation camvid OUT --images 60

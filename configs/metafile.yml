@@ -4,7 +4,7 @@
 # its SHA-256 (OpenMMLab's addresses end in its start), the licence of its publisher's model card or
 # repository, and its publisher's scores where it is another run than the one under Results.
 # `shiftvit-mm reproduce` reads Tables, Starts From and Trains. After an edit, run
-#   python -m shiftvit_mm.reproduce.zoo_page docs/model_zoo.md
+#   python benchmarks/reference.py
 Collections:
   - Name: ShiftViT
     Paper: {Title: When Shift Operation Meets Vision Transformer, URL: "https://arxiv.org/abs/2201.10801"}

@@ -1,12 +1,6 @@
-"""Fill in the tables of `docs/model_zoo.md` from the metafile.
-
-Example:
-  python -m shiftvit_mm.reproduce.zoo_page docs/model_zoo.md
-"""
+"""Fill in the tables of `docs/model_zoo.md` from the metafile, for `benchmarks/reference.py`."""
 
 import re
-import sys
-from pathlib import Path
 
 from ..checkpoint.zoo import ZooModel, zoo_models
 from ..utils.paths import CONFIG_ROOT
@@ -51,8 +45,3 @@ def _weights(model: ZooModel, row: Row) -> str:
     if model.scores_source != row.source:
         notes.append(f"{' / '.join(map(str, model.scores.values()))} by {model.scores_source}")
     return ", ".join(notes)
-
-
-if __name__ == "__main__":
-    path = Path(sys.argv[1])
-    path.write_text(with_tables(path.read_text(encoding="utf-8")), encoding="utf-8")

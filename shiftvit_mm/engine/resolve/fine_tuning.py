@@ -1,4 +1,4 @@
-"""Fit a paper's recipe to a user's own data. docs/fine_tuning.md has the rule and its evidence."""
+"""Fit a paper's recipe to a user's own data. docs/training.md has the rule."""
 
 import math
 import re
