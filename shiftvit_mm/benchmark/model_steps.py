@@ -88,7 +88,7 @@ class ModelStep:
             if self.stock:
                 return self.model.train_step(batch, optimizer)["loss"]
             gradient = train_step.accumulate([(MicroBatch([], 0, 0), batch)])
-            train_step.update()
+            train_step.update(gradient)
             return gradient.loss
 
         return train

@@ -129,6 +129,5 @@ def _train(
     with closing(loader.stream(0)) as batches:
         for count in (warmups, rounds):
             for batch in _timed_batches(islice(batches, count), timer):
-                train_step.accumulate([batch])
-                train_step.update()
+                train_step.update(train_step.accumulate([batch]))
     return rounds * plan.micro_batch

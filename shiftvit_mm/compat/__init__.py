@@ -14,6 +14,7 @@ from . import (
     library_warnings,
     mmcv_ops,
     multimodal,
+    one_hot_labels,
     safe_globals,
     spawned_workers,
     ssd_prediction,
@@ -34,6 +35,7 @@ _PATCHES = {
     "mmengine.optim.optimizer.amp_optimizer_wrapper": cpu_amp.allow_cpu,
     "mmengine.runner.runner": collate_scope.ignore_scope,
     "mmengine.runner": cpu_distributed.allow_cpu,
+    "mmpretrain.models.losses.label_smooth_loss": one_hot_labels.leave_the_check_to_torch,
     "mmpretrain.utils.dependency": multimodal.disable_with_transformers_5,
     "multiprocessing.spawn": spawned_workers.import_package_first,
 }

@@ -14,7 +14,7 @@ from .cpu import norm, shift_blocks
 from .kernels import operators
 from .kernels.checks import blocks_work, norm_works
 from .kernels.support import allows_kernels, kernels_fit
-from .modes import compute_dtype, is_eager_cpu, needs_grad
+from .modes import compute_dtype, full_precision, is_eager_cpu, needs_grad
 
 # Takes a (N, H, W, C) map, which it leaves as it is, and for each block its weights and its
 # drop-path factors. Returns the last block's output.
@@ -88,7 +88,7 @@ def inference_dtype(device: torch.device, amp: bool | None) -> torch.dtype | Non
 
 def autocast(device: torch.device, dtype: torch.dtype | None) -> torch.autocast:
     """Compute in `dtype` on `device`. None turns autocast off."""
-    return torch.autocast(device.type, dtype, enabled=dtype is not None)
+    return full_precision(device) if dtype is None else torch.autocast(device.type, dtype)
 
 
 def takes_kernel(works: Callable[..., bool], x: Tensor, *constants: Hashable) -> bool:

@@ -34,9 +34,14 @@ def is_eager_cpu(x: Tensor) -> bool:
 def compute_dtype(weight: Tensor) -> torch.dtype:
     """The dtype in which autocast would multiply by this weight."""
     device = weight.device.type
-    if torch.is_autocast_enabled(device) and weight.dtype != torch.float64:
+    if not weight.is_meta and torch.is_autocast_enabled(device) and weight.dtype != torch.float64:
         return torch.get_autocast_dtype(device)
     return weight.dtype
+
+
+def full_precision(device: torch.device) -> torch.autocast:
+    """Turn autocast off for `device`."""
+    return torch.autocast("cpu" if device.type == "meta" else device.type, enabled=False)
 
 
 def needs_grad(*tensors: Tensor | None) -> bool:

@@ -4,6 +4,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from .modes import full_precision
+
 
 def merge_tokens(
     tokens: Tensor, sizes: Tensor | None, keys: Tensor, count: int
@@ -41,7 +43,7 @@ def size_bias(sizes: Tensor) -> Tensor:
 def _match(keys: Tensor, count: int) -> Tensor:
     """Each token's position after the merge."""
     # Half precision has too few values near 1 to rank cosines.
-    with torch.autocast("cpu" if keys.is_meta else keys.device.type, enabled=False):
+    with full_precision(keys.device):
         unit = F.normalize(keys.detach().float(), dim=-1)
         cosines, partners = (unit[:, 2::2] @ unit[:, 1::2].transpose(1, 2)).max(dim=-1)
     merges = torch.zeros_like(partners).scatter(1, cosines.topk(count).indices, 1)

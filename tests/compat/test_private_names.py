@@ -38,7 +38,7 @@ GUARDS = {
     "test_the_fast_path_steps_aside_for_whatever_watches_operators": (
         "_C _are_functorch_transforms_active _python_dispatch"
     ),
-    "test_one_bad_batch_is_skipped_and_leaves_batch_norm_clean": "_BatchNorm",
+    "test_one_bad_batch_is_skipped_and_leaves_batch_norm_clean": "_BatchNorm _foreach_copy_",
     "test_compiling_is_told_from_exporting": "_is_exporting_flag",
     "test_the_first_use_may_be_under_torch_compile": "_dynamo_marked_constant",
     "test_a_mask_outside_the_image_is_empty": "_do_paste_mask",

@@ -48,9 +48,9 @@ def test_a_task_can_replace_the_loader_and_the_step(shapes, quick_config, tmp_pa
             return super().__getitem__(micro_batch)
 
     class Step(TrainStep):
-        def update(self):
+        def update(self, *arguments):
             calls.append("update")
-            super().update()
+            return super().update(*arguments)
 
     cfg = load_config(quick_config("classification"))
     options = {"train_dataloader.num_workers": 0}

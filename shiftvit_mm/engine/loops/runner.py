@@ -18,7 +18,9 @@ from mmengine.visualization import Visualizer
 from torch import nn
 
 from ...compat.cpu_distributed import wrap_for_gloo
+from ...compat.sync_batch_norm_waits import skip_empty_input_checks
 from ...evaluation.main_metrics import format_scores
+from ...models.build import unwrap
 from ...utils.config import type_of
 from ...utils.console import keep_off_console
 from ..logs.choice import chosen_backends
@@ -101,7 +103,9 @@ class QuietRunner(Runner):
             return revert_sync_batchnorm(model.to(self.device))
         if self.device.type == "cpu" and model_wrapper_cfg is None:
             return wrap_for_gloo(self.cfg, model)
-        return super().wrap_model(model_wrapper_cfg, model)
+        wrapped = super().wrap_model(model_wrapper_cfg, model)
+        skip_empty_input_checks(unwrap(wrapped))
+        return wrapped
 
     def attach(self, train_loop: BaseLoop | None, val_loop: BaseLoop) -> None:
         self._train_loop, self._val_loop = train_loop, val_loop
@@ -116,11 +120,11 @@ class QuietRunner(Runner):
             for row in earlier:
                 tracker.add(row)
 
-    def log_training(self, values: dict[str, float]) -> None:
+    def log_training(self, step: int, values: dict[str, float]) -> None:
         """Record the means of the steps since the last call."""
-        self.logger.info(f"step {self.iter}/{self.max_iters}: {format_scores(values)}")
+        self.logger.info(f"step {step}/{self.max_iters}: {format_scores(values)}")
         for log in self._logs:
-            log.add(Row(self.iter, False, values))
+            log.add(Row(step, False, values))
 
     def log_validation(self, scores: dict[str, float]) -> None:
         for log in self._logs:

@@ -1,17 +1,22 @@
-"""One optimizer step: accumulate micro-batches, then update unless something is not finite."""
+"""One optimizer step: accumulate micro-batches, then update unless something is not finite.
+
+The device itself decides whether to update, so the host queues a whole step without waiting.
+"""
 
 from collections.abc import Iterable
 from contextlib import nullcontext
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from mmengine.dist import all_reduce
 from mmengine.optim import OptimWrapper
 from torch import Tensor, nn
+from torch.optim import SGD, Adam, AdamW, Optimizer
 
 from ...models.build import unwrap
 from ...ops.dispatch import autocast
+from ...ops.transfers import Download
 from .sampler import MicroBatch, seed_everything
 
 _INITIAL_LOSS_SCALE = 4096.0
@@ -19,7 +24,7 @@ _INITIAL_LOSS_SCALE = 4096.0
 
 @dataclass(frozen=True)
 class Gradient:
-    """What `TrainStep.accumulate` found. `loss` and `norm` are still on the device."""
+    """What `TrainStep.accumulate` found. The tensors are still on the device."""
 
     loss: Tensor
     norm: Tensor
@@ -27,11 +32,35 @@ class Gradient:
     indices: list[int]
 
 
-def mean_over_processes(device: torch.device, *values: Tensor | float) -> list[float]:
-    """Agree on a few numbers in one exchange, which is the step's only wait for the device."""
-    stacked = torch.stack([torch.as_tensor(v, device=device).float() for v in values])
-    all_reduce(stacked, op="mean")
-    return stacked.tolist()
+class Requests(NamedTuple):
+    """What one process asks of all. They travel with the step's loss."""
+
+    discard: bool = False
+    save: bool = False
+    stop: bool = False
+
+
+class Outcome(NamedTuple):
+    """A finished step. `terms` are this process's own, and all processes agree on the rest."""
+
+    loss: float
+    norm: float
+    updated: bool
+    requests: Requests
+    terms: dict[str, float]
+
+
+class QueuedOutcome:
+    """The outcome of a step that the device may not have finished."""
+
+    def __init__(self, agreed: Tensor, skips: Tensor, terms: dict[str, Tensor]) -> None:
+        self._names = list(terms)
+        self._numbers = Download([agreed, torch.stack([skips.float(), *terms.values()])])
+
+    def wait(self) -> Outcome:
+        (loss, norm, *asked), (skipped, *values) = (part.tolist() for part in self._numbers.wait())
+        terms = dict(zip(self._names, values, strict=True))
+        return Outcome(loss, norm, not skipped, Requests(*map(bool, asked)), terms)
 
 
 class TrainStep:
@@ -64,7 +93,6 @@ class TrainStep:
 
     def accumulate(self, batches: Iterable[tuple[MicroBatch, dict[str, Any]]]) -> Gradient:
         """Leave the mean gradient of this step's micro-batches, over all processes, in place."""
-        module = unwrap(self.model)
         if self._statistics:
             self._statistics_before = torch.cat(self._statistics)
         terms: dict[str, Any] = {}
@@ -72,30 +100,64 @@ class TrainStep:
         for number, (micro_batch, batch) in enumerate(batches, start=1):
             seed_everything(micro_batch.model_seed)
             indices += micro_batch.indices
-            waits = number < self.accumulation and module is not self.model
-            with self.model.no_sync() if waits else nullcontext():
-                inputs = module.data_preprocessor(batch, True)
-                with autocast(self.device, self.dtype):
-                    losses = self.model(**inputs, mode="loss")
-                loss, logged = module.parse_losses(losses)
-                self.scaler.scale(loss / self.accumulation).backward()
-            for name, value in logged.items():
-                terms[name] = terms.get(name, 0) + value.detach().float() / self.accumulation
+            inputs = unwrap(self.model).data_preprocessor(batch, True)
+            for name, value in self._backward(inputs, is_last=number == self.accumulation).items():
+                value = value.detach().to(self.device, torch.float32) / self.accumulation
+                terms[name] = terms[name] + value if name in terms else value
         self.scaler.unscale_(self.optimizer.optimizer)
         grads = [parameter.grad for parameter in self._parameters if parameter.grad is not None]
-        return Gradient(terms["loss"], nn.utils.get_total_norm(grads, foreach=True), terms, indices)
+        return Gradient(terms["loss"], nn.utils.get_total_norm(grads), terms, indices)
 
-    def update(self) -> None:
-        self.optimizer.step()
-        self._finish()
+    def update(self, gradient: Gradient, requests: Requests | None = None) -> QueuedOutcome:
+        """Apply the gradient, unless it or the loss is not finite, or a process asks to discard it.
 
-    def discard(self) -> None:
-        """Drop the gradient, and what its batches did to the norms' running statistics."""
-        saved = self._statistics_before.split([len(b) for b in self._statistics] or [0])
-        for buffer, before in zip(self._statistics, saved, strict=False):
-            buffer.copy_(before)
-        self._finish()
+        A dropped gradient takes with it what its batches did to the norms' running statistics.
+        """
+        # `torch.tensor` would copy from the host, and wait.
+        asked = [gradient.loss.new_full((), request) for request in requests or Requests()]
+        agreed = torch.stack([gradient.loss, gradient.norm.float(), *asked])
+        all_reduce(agreed, op="mean")
+        loss, norm, discard = agreed[:3]
+        skips = ~(loss + norm).isfinite() | (discard > 0)
 
-    def _finish(self) -> None:
+        optimizer: Any = self.optimizer.optimizer
+        if _skips_on_device(optimizer):
+            optimizer.found_inf = skips.float()  # As GradScaler tells it.
+            self._step_optimizer()
+            del optimizer.found_inf
+        elif not skips:
+            self._step_optimizer()
+        if self._statistics:
+            kept = torch.where(skips, self._statistics_before, torch.cat(self._statistics))
+            torch._foreach_copy_(self._statistics, kept.split([len(b) for b in self._statistics]))
         self.scaler.update()
         self.optimizer.zero_grad()
+        return QueuedOutcome(agreed, skips, gradient.terms)
+
+    def _backward(self, inputs: dict[str, Any], is_last: bool) -> dict[str, Tensor]:
+        """Add one micro-batch's share to the gradient, and return the figures to log."""
+        module = unwrap(self.model)
+        with nullcontext() if is_last or module is self.model else self.model.no_sync():
+            with autocast(self.device, self.dtype):
+                losses = self.model(**inputs, mode="loss")
+            loss, logged = module.parse_losses(losses)
+            self.scaler.scale(loss / self.accumulation).backward()
+        return logged
+
+    def _step_optimizer(self) -> None:
+        """The wrapper's own `step` would wait for the norm that it clips, to log it."""
+        wrapper = self.optimizer
+        if wrapper.clip_grad_kwargs:
+            options = {k: v for k, v in wrapper.clip_grad_kwargs.items() if "nonfinite" not in k}
+            groups = wrapper.optimizer.param_groups
+            wrapper.clip_func([p for group in groups for p in group["params"]], **options)
+        wrapper.optimizer.step()
+
+
+def _skips_on_device(optimizer: Optimizer) -> bool:
+    """Whether its kernel can be told to do nothing. For any other the host must wait and decide."""
+    groups = optimizer.param_groups
+    # A skipped first step would leave SGD's momentum as uninitialised memory.
+    lacks_momentum = not optimizer.state and any(group.get("momentum") for group in groups)
+    is_fused = isinstance(optimizer, Adam | AdamW | SGD) and all(g["fused"] for g in groups)
+    return is_fused and not lacks_momentum

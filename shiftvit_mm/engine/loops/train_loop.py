@@ -1,4 +1,8 @@
-"""The training loop. `runner.iter` counts optimizer steps."""
+"""The training loop. `runner.iter` counts optimizer steps.
+
+A step's numbers are read once the next step is queued, so the device always has work. Only a step
+that is saved, validated or the last is waited for.
+"""
 
 import math
 import time
@@ -6,9 +10,9 @@ from collections.abc import Iterator
 from contextlib import closing
 from itertools import islice
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
-from mmengine.dist import all_gather_object, is_main_process
+from mmengine.dist import all_gather_object, get_world_size, is_main_process
 from mmengine.hooks import Hook
 from mmengine.runner import BaseLoop, Runner
 
@@ -21,7 +25,7 @@ from ..resolve.plan import Plan
 from ..work_dir.train_state import TrainState
 from .hooks import UnsavedStateHook, refuse_idle_hooks
 from .loader import TrainLoader
-from .step import Gradient, mean_over_processes
+from .step import Outcome, QueuedOutcome, Requests
 from .stop_signals import StopRequest
 
 _NON_FINITE_PATIENCE = 10
@@ -29,6 +33,14 @@ _NAMED_FILES = 4
 # A process passes over this many unreadable images, or this share of them all if that is more.
 _MOST_UNREADABLE = 5
 _MOST_UNREADABLE_SHARE = 0.005
+
+
+class _QueuedStep(NamedTuple):
+    number: int
+    outcome: QueuedOutcome
+    indices: list[int]
+    lr: float
+    times: dict[str, float]
 
 
 class TrainLoop(BaseLoop):
@@ -43,6 +55,8 @@ class TrainLoop(BaseLoop):
         self.max_epochs = plan.schedule_epochs or math.ceil(plan.steps / plan.steps_per_epoch)
         self.stop_training = False  # mmengine's EarlyStoppingHook sets this too.
         self._stop = StopRequest()
+        self._is_alone = get_world_size() == 1
+        self._queued: _QueuedStep | None = None
         self._skipped_in_a_row = 0
         self._first_bad_batch = ""
         self._unreadable: set[str] = set()
@@ -77,6 +91,7 @@ class TrainLoop(BaseLoop):
                 self.runner.call_hook("before_train_epoch")
                 while self._goes_on:
                     self._run_stream(bar)
+                self._review(bar)  # A hook may have ended the run.
                 self.runner.call_hook("after_train_epoch")
 
     @property
@@ -110,36 +125,33 @@ class TrainLoop(BaseLoop):
         runner.call_hook("before_train_iter", batch_idx=self.iter, data_batch=None)
         started, lr = time.perf_counter(), state.learning_rate()
         gradient = state.train_step.accumulate(self._take_step(batches))
-        loss, norm, stop, timer, lacks_images = mean_over_processes(
-            runner.device,
-            gradient.loss,
-            gradient.norm,
-            self._stop.made,
-            state.timer_is_due(),
-            self._lacks_images,
-        )
-        if lacks_images:
-            self._stop_for_unreadable()
-        if math.isfinite(loss + norm):
-            state.train_step.update()
-            self._skipped_in_a_row = 0
-            state.history.note({**gradient.terms, "loss": loss, "grad_norm": norm})
-        else:
-            state.train_step.discard()
-            self._count_skip(gradient, math.isfinite(loss))
-        state.history.note({"time": time.perf_counter() - started, "data_time": self._waited})
+        own = Requests(self._lacks_images, state.timer_is_due(), self._stop.made)
+        outcome = state.train_step.update(gradient, own)
+
+        number, plan = self.iter + 1, self.plan
+        validates = plan.validates_at(number)
+        is_due = validates or number % plan.save_interval == 0
+        reviewed = self._review(bar)
+        # Among several processes a request counts only once all of them have read it.
+        is_asked = any(reviewed[0].requests if reviewed else ()) or (any(own) and self._is_alone)
+        if settles := is_due or is_asked or number == self.max_iters:
+            outcome.wait()
+        times = {"time": time.perf_counter() - started, "data_time": self._waited}
+        self._queued = _QueuedStep(number, outcome, gradient.indices, lr, times)
+        if settles:
+            reviewed += self._review(bar)
         runner.call_hook(
             "after_train_iter", batch_idx=self.iter, data_batch=None, outputs=gradient.terms
         )
         self.iter += 1
         bar.update()
-        if self.iter % self.plan.log_interval == 0 or self.iter == self.max_iters:
-            self._log(lr, bar)
+        if not settles:
+            return
 
-        validates = self.plan.validates_at(self.iter)
-        is_due = validates or stop or timer or self.iter % self.plan.save_interval == 0
+        stop = any(each.requests.stop for each in reviewed)
+        is_due = is_due or stop or any(each.requests.save for each in reviewed)
         # Weights that have just given a non-finite loss must not push out a good checkpoint.
-        trusted = math.isfinite(loss) or self.iter == self.max_iters
+        trusted = math.isfinite(reviewed[-1].loss) or self.iter == self.max_iters
         if is_due and trusted:
             state.save(self.iter)
         if stop:
@@ -147,6 +159,24 @@ class TrainLoop(BaseLoop):
         if validates and trusted:
             self._validate()
             runner.model.train()
+
+    def _review(self, bar: Any) -> list[Outcome]:
+        """Wait for the step not yet read, if there is one, then log it or report its fault."""
+        step, self._queued = self._queued, None
+        if step is None:
+            return []
+        outcome, history = step.outcome.wait(), self._state.history
+        if outcome.requests.discard:
+            self._stop_for_unreadable()
+        if outcome.updated:
+            self._skipped_in_a_row = 0
+            history.note({**outcome.terms, "loss": outcome.loss, "grad_norm": outcome.norm})
+        else:
+            self._count_skip(step, outcome)
+        history.note(step.times)
+        if step.number % self.plan.log_interval == 0 or step.number == self.max_iters:
+            self._log(step, bar)
+        return [outcome]
 
     def _take_step(self, batches: Iterator[Any]) -> Iterator[Any]:
         """Yield one step's micro-batches, timing the wait and naming unreadable images."""
@@ -167,7 +197,6 @@ class TrainLoop(BaseLoop):
             asked = time.perf_counter()
 
     def _stop_for_unreadable(self) -> NoReturn:
-        self._state.train_step.discard()
         self._state.save(self.iter)
         count = len(set().union(*all_gather_object(self._unreadable)))
         raise UserError(
@@ -175,27 +204,30 @@ class TrainLoop(BaseLoop):
             + self._state.how_to_resume()
         )
 
-    def _log(self, lr: float, bar: Any) -> None:
-        row = self._state.history.close_interval(self.iter, lr)
+    def _log(self, step: _QueuedStep, bar: Any) -> None:
+        row = self._state.history.close_interval(step.number, step.lr)
         values = {name: value for name, value in row.items() if name != "step"}
-        self.runner.log_training(values)
+        self.runner.log_training(step.number, values)
         speed = self.plan.batch_size / row["time"]
         bar.set_postfix_str(f"loss {row.get('loss', math.nan):.3f}, {speed:.3g} img/s", False)
 
-    def _count_skip(self, gradient: Gradient, loss_is_finite: bool) -> None:
+    def _count_skip(self, step: _QueuedStep, outcome: Outcome) -> None:
+        loss_is_finite = math.isfinite(outcome.loss)
         # Every process is here. Those whose own loss is to blame name their files.
-        suspects = gradient.indices if loss_is_finite or not gradient.loss.isfinite() else []
+        suspects = (
+            step.indices if loss_is_finite or not math.isfinite(outcome.terms["loss"]) else []
+        )
         indices = [index for part in all_gather_object(suspects) for index in part]
         samples = self.dataloader.dataset
         files = [str(samples.get_data_info(index).get("img_path")) for index in indices]
-        batch = f"step {self.iter + 1} ({listed(files, _NAMED_FILES)})"
+        batch = f"step {step.number} ({listed(files, _NAMED_FILES)})"
         self._skipped_in_a_row += 1
         if self._skipped_in_a_row == 1:
             self._first_bad_batch = batch
         # With float16 an overflowing gradient is routine: the loss scale adapts.
         report = self.runner.logger.info if loss_is_finite else say
         report(f"Skipped {batch}: its loss or gradient is not finite.")
-        ends_unwell = self.iter + 1 == self.max_iters and not loss_is_finite
+        ends_unwell = step.number == self.max_iters and not loss_is_finite
         patience = min(2, self.max_iters) if ends_unwell else _NON_FINITE_PATIENCE
         if self._skipped_in_a_row >= patience:
             raise UserError(

@@ -6,8 +6,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from torch import Tensor
-
 from ...evaluation.main_metrics import Metric, main_scores
 from ...utils.files import write_figure, write_json
 
@@ -22,15 +20,15 @@ class History:
     ) -> None:
         self.training = training or []
         self.validation = validation or []
-        self._pending: dict[str, list[Tensor | float]] = defaultdict(list)
+        self._pending: dict[str, list[float]] = defaultdict(list)
 
-    def note(self, values: Mapping[str, Tensor | float]) -> None:
+    def note(self, values: Mapping[str, float]) -> None:
         for name, value in values.items():
             self._pending[name].append(value)
 
     def close_interval(self, step: int, lr: float) -> dict[str, float]:
         """Average what was noted since the last row into a new one."""
-        means = {name: float(sum(values)) / len(values) for name, values in self._pending.items()}
+        means = {name: sum(values) / len(values) for name, values in self._pending.items()}
         self._pending.clear()
         self.training.append({"step": step, "lr": lr, **means})
         return self.training[-1]
