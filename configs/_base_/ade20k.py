@@ -5,7 +5,7 @@ default_scope = "mmseg"
 env_cfg = dict(cudnn_benchmark=True)
 train_dataloader = dict(batch_size=2)
 
-tta_model = dict(type="SegTTAModel")
+tta_model = dict(type="shiftvit_mm.SegTTAModel")
 tta_pipeline = [
     dict(type="LoadImageFromFile"),
     dict(

@@ -6,6 +6,7 @@ import torch
 from mmseg.evaluation import IoUMetric as StockIoUMetric
 from torch import Tensor
 
+from ..ops.transfers import to_host
 from ..registry import METRICS
 from .report.analyzer import distinct_names
 
@@ -23,6 +24,13 @@ class IoUMetric(StockIoUMetric):
         super().__init__(**options)
         self.classwise = classwise
 
+    def evaluate(self, size: int) -> dict[str, float]:
+        """The counts leave the device here, all at once."""
+        self.results: list[Any] = [
+            tuple(row) for row in to_host([torch.stack(row) for row in self.results])
+        ]
+        return super().evaluate(size)
+
     def compute_metrics(self, results: list[tuple[Tensor, ...]]) -> dict[str, float]:
         metrics = super().compute_metrics(results)
         if self.classwise and results:
@@ -39,14 +47,16 @@ class IoUMetric(StockIoUMetric):
         pred_label: Tensor, label: Tensor, num_classes: int, ignore_index: int
     ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         confusion = pixel_confusion(pred_label, label, num_classes, ignore_index).double()
-        both, predicted, labelled = confusion.diag(), confusion.sum(0), confusion.sum(1)
+        both, predicted, labelled = confusion.diagonal().clone(), confusion.sum(0), confusion.sum(1)
         return both, predicted + labelled - both, predicted, labelled
 
 
 def pixel_confusion(predicted: Tensor, truth: Tensor, class_count: int, ignored: int) -> Tensor:
-    """Count the pixels by true and by predicted label. The counts are on the CPU."""
+    """Count the pixels by true and by predicted label. The counts stay on the labels' device."""
     # Unlabelled pixels go to one bin past the confusion matrix.
     cells = class_count**2
-    pairs = (truth.int() * class_count).add_(predicted.int())
-    counts = pairs.masked_fill_(truth == ignored, cells).flatten().bincount(minlength=cells)
-    return counts[:cells].view(class_count, class_count).cpu()
+    pairs = (truth.long() * class_count).add_(predicted.long())
+    pairs = pairs.masked_fill_(truth == ignored, cells).clamp_(max=cells).flatten()
+    # `bincount` would wait for the device, to learn the largest value.
+    counts = pairs.new_zeros(cells + 1).scatter_add_(0, pairs, pairs.new_ones(1).expand_as(pairs))
+    return counts[:cells].view(class_count, class_count)

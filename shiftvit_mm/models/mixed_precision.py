@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves
 
 from ..ops.dispatch import autocast
+from ..ops.transfers import to_host
 
 # The methods that give a head's raw outputs. Our mask head has its own.
 _HEAD_METHODS = ("forward", "forward_for_labels")
@@ -40,6 +41,20 @@ class InferenceStep:
                     setattr(module, name, partial(_checked, getattr(module, name)))
 
     def __call__(self, batch: dict[str, Any]) -> list[Any]:
+        """Return the data samples. A classifier's scores and labels come back on the CPU."""
+        samples = self._run_without_overflow(batch)
+        # The libraries' metrics and our results would each fetch them image by image.
+        fields = [
+            (sample, name, value)
+            for sample in samples
+            for name, value in sample.items()
+            if isinstance(value, Tensor) and not value.is_cpu
+        ]
+        for (sample, name, _), value in zip(fields, to_host([f[2] for f in fields]), strict=True):
+            setattr(sample, name, value)
+        return samples
+
+    def _run_without_overflow(self, batch: dict[str, Any]) -> list[Any]:
         try:
             return self._run(batch, self.dtype)
         except _Float16OverflowError:

@@ -1,11 +1,16 @@
 """Products with a sparse constant matrix along one axis of a channels-last tensor."""
 
-from functools import lru_cache
+from collections.abc import Callable
+from functools import lru_cache, wraps
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+
+from .modes import full_precision, is_capturing, needs_plain_ops
+
+_KEPT_MATRICES = 32
 
 
 def sparse_matmul(matrix: Tensor, x: Tensor) -> Tensor:
@@ -15,9 +20,32 @@ def sparse_matmul(matrix: Tensor, x: Tensor) -> Tensor:
     return (matrix.to(x) @ x.flatten(2)).unflatten(2, x.shape[2:])
 
 
-def bilinear_matrix(source: int, target: int, align_corners: bool) -> Tensor:
+def per_device(build: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """Keep the latest results of a function whose first argument is the device that it fills.
+
+    No caller may write to one.
+    """
+
+    @lru_cache(maxsize=_KEPT_MATRICES)
+    def kept(device: torch.device, *sizes: Any) -> Tensor:
+        # The first caller's modes must not shape what later ones get.
+        with torch.inference_mode(False), full_precision(device):
+            return build(device, *sizes)
+
+    @wraps(build)
+    def find(device: torch.device, *sizes: Any) -> Tensor:
+        # A CUDA graph would go on reading the memory of a matrix that the cache has let go.
+        is_recorded = device.type == "cuda" and torch.cuda.is_current_stream_capturing()
+        is_fresh = is_recorded or is_capturing() or needs_plain_ops()
+        return (kept.__wrapped__ if is_fresh else kept)(device, *sizes)
+
+    return find
+
+
+@per_device
+def bilinear_matrix(device: torch.device, source: int, target: int, align_corners: bool) -> Tensor:
     """The (target, source) matrix of `F.interpolate` along one axis."""
-    identity = torch.eye(source)[None]
+    identity = torch.eye(source, device=device)[None]
     return F.interpolate(identity, target, mode="linear", align_corners=align_corners)[0].T
 
 

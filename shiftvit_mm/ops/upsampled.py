@@ -1,7 +1,9 @@
 """A convolution, a loss and an argmax over upsampled maps, which never build those maps."""
 
 from collections.abc import Sequence
-from typing import Any
+from functools import lru_cache, reduce
+from operator import iadd
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -9,29 +11,42 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from .linear import linear
-from .sparse_matmul import bilinear_matrix, sparse_matmul
+from .modes import full_precision
+from .sparse_matmul import bilinear_matrix, per_device, sparse_matmul
 from .winograd import conv3x3
 
-# Logits held at once by the loss: a CPU wants them in its cache, a GPU wants few launches.
+# Logits held at once: a CPU wants them in its cache, a GPU wants few launches.
 _CPU_BAND = 2**20
 _GPU_BAND = 2**25
+_GPU_BAND_PER_IMAGE = 2**23  # In training, whose launches must not grow with the batch.
 # Output channels at once on the CPU, where large temporaries cost page faults.
 _CPU_FILTERS = 64
 
 
-def resampled_argmax(logits: Tensor, down: Tensor, across: Tensor) -> Tensor:
-    """The (H, W) best classes of (h, w, C) logits resampled by (H, h) and (W, w) matrices."""
+class Resampled(NamedTuple):
+    """(h, w, C) logits, with the (H, h) and (W, w) matrices that take them to an image's size."""
+
+    logits: Tensor
+    down: Tensor
+    across: Tensor
+
+    def band(self, rows: slice) -> Tensor:
+        narrow = sparse_matmul(self.down[rows], self.logits[None])[0]
+        return sparse_matmul(self.across, narrow[:, :, None])[:, :, 0]
+
+
+def resampled_argmax(views: Sequence[Resampled]) -> Tensor:
+    """The (H, W) classes with the highest mean probability over these views of one image."""
+    logits, down, across = views[0]
     labels = logits.new_empty(len(down), len(across), dtype=torch.long)
-    step = _band_rows(logits, len(across) * logits.shape[2])
-    with torch.autocast(logits.device.type, enabled=False):
-        for rows, band in zip(down.split(step), labels.split(step), strict=True):
-            narrow = sparse_matmul(rows, logits[None])[0]
-            torch.argmax(sparse_matmul(across, narrow[:, :, None])[:, :, 0], dim=2, out=band)
+    step = max(1, (_CPU_BAND if logits.is_cpu else _GPU_BAND) // (len(across) * logits.shape[2]))
+    with full_precision(logits.device):
+        for top in range(0, len(down), step):
+            rows = slice(top, top + step)
+            bands = (view.band(rows) for view in views)
+            scores = reduce(iadd, (band.softmax(2) for band in bands) if views[1:] else bands)
+            torch.argmax(scores, dim=2, out=labels[rows])
     return labels
-
-
-def _band_rows(logits: Tensor, per_row: int) -> int:
-    return max(1, (_CPU_BAND if logits.device.type == "cpu" else _GPU_BAND) // per_row)
 
 
 def pyramid_conv3x3(
@@ -44,8 +59,9 @@ def pyramid_conv3x3(
     """
     finest, *coarser = maps
     batch, height, width, own = finest.shape
-    across = [_tap_matrix(x.shape[2], width, align_corners) for x in coarser]
-    down = torch.cat([_tap_matrix(x.shape[1], height, align_corners) for x in coarser], dim=1)
+    device = finest.device
+    across = [_tap_matrix(device, (x.shape[2],), width, align_corners) for x in coarser]
+    down = _tap_matrix(device, tuple(x.shape[1] for x in coarser), height, align_corners)
     finest_weight, coarser_weight = weight.split([own, weight.shape[1] - own], dim=1)
     sums = []
     for filters in coarser_weight.split(_CPU_FILTERS if finest.is_cpu else len(weight)):
@@ -59,10 +75,13 @@ def pyramid_conv3x3(
     return torch.cat(sums, dim=3).add_(conv3x3(finest, finest_weight, bias))
 
 
-def _tap_matrix(source: int, target: int, align_corners: bool) -> Tensor:
-    """(target, source * 3): upsample, pad with zeros, and read at offsets -1, 0 and 1."""
-    padded = F.pad(bilinear_matrix(source, target, align_corners), (0, 0, 1, 1))
-    return padded.unfold(0, 3, 1).flatten(1)
+@per_device
+def _tap_matrix(
+    device: torch.device, sources: tuple[int, ...], target: int, align_corners: bool
+) -> Tensor:
+    """(target, sum(sources) * 3): upsample, pad with zeros, and read at offsets -1, 0 and 1."""
+    upsample = torch.cat([bilinear_matrix(device, s, target, align_corners) for s in sources], 1)
+    return F.pad(upsample, (0, 0, 1, 1)).unfold(0, 3, 1).flatten(1)
 
 
 def upsampled_cross_entropy(
@@ -73,12 +92,17 @@ def upsampled_cross_entropy(
     Only the pixels where `valid` is true enter either. The arithmetic is in float32 at least.
     """
     logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
-    down, across = (
-        bilinear_matrix(source, target, align_corners)
-        for source, target in zip(logits.shape[2:], labels.shape[1:], strict=True)
-    )
-    with torch.autocast(logits.device.type, enabled=False):
-        return _BandedCrossEntropy.apply(logits, labels * valid, valid, down, across)
+    with full_precision(logits.device):
+        return _BandedCrossEntropy.apply(logits, labels * valid, valid, align_corners)
+
+
+@lru_cache(maxsize=16)
+def _bands(source: int, target: int, align_corners: bool, step: int) -> list[tuple[slice, slice]]:
+    """Each band's rows, and the rows of the source that it reads."""
+    reads = bilinear_matrix(torch.device("cpu"), source, target, align_corners) != 0
+    bands = [slice(top, top + step) for top in range(0, target, step)]
+    spans = [reads[rows].any(0).nonzero().flatten().tolist() for rows in bands]
+    return [(rows, slice(read[0], read[-1] + 1)) for rows, read in zip(bands, spans, strict=True)]
 
 
 class _BandedCrossEntropy(torch.autograd.Function):
@@ -86,19 +110,19 @@ class _BandedCrossEntropy(torch.autograd.Function):
 
     @staticmethod
     def forward(
-        ctx: Any, logits: Tensor, labels: Tensor, valid: Tensor, down: Tensor, across: Tensor
+        ctx: Any, logits: Tensor, labels: Tensor, valid: Tensor, align_corners: bool
     ) -> tuple[Tensor, Tensor]:
         batch, classes, height, _ = logits.shape
-        step = _band_rows(logits, batch * classes * len(across))
-        reads = down != 0
-        down, across = down.to(logits), across.to(logits)
+        down, across = (
+            bilinear_matrix(logits.device, source, target, align_corners).to(logits.dtype)
+            for source, target in zip(logits.shape[2:], labels.shape[1:], strict=True)
+        )
+        budget = _CPU_BAND // batch if logits.is_cpu else _GPU_BAND_PER_IMAGE
+        step = max(1, budget // (classes * len(across)))
         wide = (logits.transpose(1, 2).contiguous() @ across.T).view(batch, height, -1)
         wide_grad = torch.zeros_like(wide)
         losses, hits = [], []
-        for top in range(0, len(down), step):
-            rows = slice(top, top + step)
-            read = reads[rows].any(0).nonzero()
-            sources = slice(int(read[0]), int(read[-1]) + 1)
+        for rows, sources in _bands(height, len(down), align_corners, step):
             blend = down[rows, sources].expand(batch, -1, -1)
             label, weight = labels[:, rows, None], valid[:, rows, None]
             band = blend.bmm(wide[:, sources]).unflatten(2, (classes, -1))
@@ -115,4 +139,4 @@ class _BandedCrossEntropy(torch.autograd.Function):
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, grad: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
-        return ctx.saved_tensors[0].transpose(1, 2) * grad, None, None, None, None
+        return ctx.saved_tensors[0].transpose(1, 2) * grad, None, None, None

@@ -8,6 +8,7 @@ from mmseg.models import SegTTAModel
 from mmseg.structures import SegDataSample
 
 from shiftvit_mm.errors import UserError
+from shiftvit_mm.models import segmentation
 from shiftvit_mm.models.segmentation import use_labels_only
 
 SIZE = 70, 90
@@ -99,6 +100,22 @@ def test_augmented_testing_keeps_the_logits_that_it_merges(models):
         return model.test_step(views)[0].pred_sem_seg.data
 
     assert (labels(ours) != labels(stock)).sum() <= 1
+
+
+@torch.no_grad()
+def test_augmented_testing_in_batches_gives_mmsegs_labels(models):
+    ours, stock = segmentation.SegTTAModel(models[0].eval()), SegTTAModel(models[1].eval())
+    stock.load_state_dict(ours.state_dict())
+    views = dict(inputs=[], data_samples=[])
+    for size, flip in [(SIZE, False), ((40, 50), False), (SIZE, True)]:
+        images, samples = batch(img_shape=size, flip=flip, flip_direction="horizontal")
+        views["inputs"].append(list(50 * images[:2, :, : size[0], : size[1]]))
+        views["data_samples"].append(samples[:2])
+    for found, expected in zip(ours.test_step(views), stock.test_step(views), strict=True):
+        assert "seg_logits" not in found
+        assert len(expected.pred_sem_seg.data.unique()) > 1
+        assert (found.pred_sem_seg.data != expected.pred_sem_seg.data).sum() <= 1
+        assert torch.equal(found.gt_sem_seg.data, expected.gt_sem_seg.data)
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])

@@ -18,6 +18,7 @@ from shiftvit_mm.ops import upsampled, winograd
 from shiftvit_mm.ops.detection.roi_align import roi_align
 from shiftvit_mm.ops.sparse_matmul import bilinear_matrix, sparse_matmul
 
+CPU = torch.device("cpu")
 sides = st.integers(1, 20)
 seeds = st.integers(0, 999)
 
@@ -111,7 +112,7 @@ def test_pyramid_convolution_equals_upsampling_first(sizes, align_corners):
 
 
 def test_mixing_on_other_devices_has_the_same_shape():
-    matrix, x = bilinear_matrix(3, 8, False), torch.randn(2, 3, 4, 5)
+    matrix, x = bilinear_matrix(CPU, 3, 8, False), torch.randn(2, 3, 4, 5)
     assert (
         sparse_matmul(matrix, x.to("meta")).shape == sparse_matmul(matrix, x).shape == (2, 8, 4, 5)
     )
@@ -131,12 +132,13 @@ def test_loss_and_argmax_equal_upsampling_first(source, target, align_corners, b
     def ours(logits):
         return upsampled.upsampled_cross_entropy(logits, labels, labels != 255, align_corners)
 
-    matrices = [bilinear_matrix(*axis, align_corners) for axis in zip(source, target, strict=True)]
+    matrices = [bilinear_matrix(CPU, *s, align_corners) for s in zip(source, target, strict=True)]
+    view = upsampled.Resampled(to_nhwc(logits)[0], *matrices)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(upsampled, "_CPU_BAND", band)
         assert_near(with_gradients(lambda x: ours(x)[0], logits), with_gradients(reference, logits))
         assert ours(logits)[1] == (best == labels).sum()
-        assert torch.equal(upsampled.resampled_argmax(to_nhwc(logits)[0], *matrices), best[0])
+        assert torch.equal(upsampled.resampled_argmax([view]), best[0])
 
 
 @given(seeds, st.integers(1, 60), st.integers(1, 60))

@@ -7,8 +7,10 @@ from typing import Any
 
 from mmengine.evaluator import BaseMetric
 from mmengine.logging import MMLogger
+from torch import Tensor
 
 from ...data.classes import spaced_colour
+from ...ops.transfers import to_host
 from .analysis import Analysis
 
 
@@ -51,8 +53,12 @@ class Analyzer(BaseMetric):
         """Whether the analysis would arrive at this metric's figures."""
         raise NotImplementedError
 
+    def summarize(self, sample: dict[str, Any]) -> dict[str, Tensor]:
+        """Tensors that `record` needs, made on the sample's device without waiting for it."""
+        return {}
+
     def record(self, sample: dict[str, Any]) -> Any:
-        """Reduce a data sample to what the analysis needs."""
+        """Reduce a data sample to what the analysis needs. It has its summary too, on the CPU."""
 
     def further_scores(self, records: list[Any]) -> dict[str, float]:
         """Figures for `metrics.json` that `self.metric` lacks."""
@@ -62,14 +68,16 @@ class Analyzer(BaseMetric):
         raise NotImplementedError
 
     def process(self, data_batch: Any, data_samples: Sequence[dict[str, Any]]) -> None:
-        for sample in data_samples:
-            try:
-                self.results.append(self.record(sample))
-            except Exception as error:  # Stock models fill their samples in ways of their own.
-                failed_before = self.results and isinstance(self.results[-1], _Failure)
-                self.results.append(
-                    self.results[-1] if failed_before else _Failure(describe_failure(error))
-                )
+        count = len(self.results) + len(data_samples)
+        try:
+            summaries = [self.summarize(sample) for sample in data_samples]
+            arrived = iter(to_host([tensor for each in summaries for tensor in each.values()]))
+            for sample, summary in zip(data_samples, summaries, strict=True):
+                self.results.append(self.record(sample | {name: next(arrived) for name in summary}))
+        except Exception as error:  # Stock models fill their samples in ways of their own.
+            failed_before = self.results and isinstance(self.results[-1], _Failure)
+            failure = self.results[-1] if failed_before else _Failure(describe_failure(error))
+            self.results += [failure] * (count - len(self.results))
 
     def compute_metrics(self, results: list[Any]) -> dict[str, float]:
         self._records = list(results)

@@ -56,15 +56,18 @@ class SegmentationAnalyzer(Analyzer):
         is_plain = isinstance(metric, IoUMetric) and "mIoU" in metric.metrics
         return is_plain and not metric.format_only and metric.nan_to_num is None
 
-    def record(self, sample: dict[str, Any]) -> _Record:
+    def summarize(self, sample: dict[str, Any]) -> dict[str, torch.Tensor]:
         # Its module imports mmseg, which only this task needs.
         from ..iou_metric import pixel_confusion
 
         predicted = sample["pred_sem_seg"]["data"][0]
         truth = sample["gt_sem_seg"]["data"][0].to(predicted.device)
-        counts = pixel_confusion(
-            predicted, truth, len(self.dataset_meta["classes"]), self.metric.ignore_index
-        ).numpy()
+        classes, ignored = len(self.dataset_meta["classes"]), self.metric.ignore_index
+        counts = pixel_confusion(predicted, truth, classes, ignored)
+        return dict(counts=counts, truth=truth.short(), predicted=predicted.short())
+
+    def record(self, sample: dict[str, Any]) -> _Record:
+        counts, truth, predicted = sample["counts"].numpy(), sample["truth"], sample["predicted"]
         filled = counts.nonzero()
         cells, labelled = np.column_stack([*filled, counts[filled]]), max(1, int(counts.sum()))
         wrong = cells[cells[:, 0] != cells[:, 1]]
@@ -208,8 +211,8 @@ def _pack(truth: torch.Tensor, predicted: torch.Tensor) -> bytes:
         ((torch.arange(count) + 0.5) * (side / count)).long()
         for side, count in zip(truth.shape, counts, strict=True)
     )
-    maps = torch.stack([labels[rows[:, None], columns].short() for labels in (truth, predicted)])
-    np.save(content := io.BytesIO(), maps.cpu().numpy())
+    maps = torch.stack([labels[rows[:, None], columns] for labels in (truth, predicted)])
+    np.save(content := io.BytesIO(), maps.numpy())
     return zlib.compress(content.getvalue(), level=1)
 
 
