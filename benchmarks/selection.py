@@ -10,7 +10,7 @@ import torch
 from shiftvit_mm.benchmark.timing import interleave, time_once
 from shiftvit_mm.models import VisionTransformer
 from shiftvit_mm.pruning.entropy import RunningEntropy
-from shiftvit_mm.pruning.selection import select_by_entropy, skip_attention
+from shiftvit_mm.pruning.selection import select_by_entropy, skipping
 
 COUNT = 4
 
@@ -19,7 +19,7 @@ COUNT = 4
 def brute_force(model, images):
     def entropy(layers):
         stream = RunningEntropy()
-        with skip_attention(model, layers):
+        with skipping(model, layers):
             stream.update(model(images)[0])
         return stream.value
 

@@ -34,7 +34,7 @@ def select_by_entropy(
     removed: list[int] = []
     scores: list[dict[int, float]] = []
     for _ in range(count):
-        with skip_attention(model, removed):
+        with skipping(model, removed):
             entropies = _entropies(model, batches(), remaining, measure)
         if not removed:
             whole = entropies[None]
@@ -66,7 +66,7 @@ def candidates(model: nn.Module, count: int) -> list[int]:
 
 
 @contextmanager
-def skip_attention(model: nn.Module, layers: Sequence[int]) -> Iterator[None]:
+def skipping(model: nn.Module, layers: Sequence[int]) -> Iterator[None]:
     """Within this, the attention half of each of `layers` passes its input on unchanged."""
     blocks = list(attention_blocks(model).values())
     with ExitStack() as undo:
@@ -107,7 +107,7 @@ def _with_each_skipped(
         features = measure(model, images)
     yield None, features
     for layer in layers:
-        with skip_attention(model, [layer]), ExitStack() as undo:
+        with skipping(model, [layer]), ExitStack() as undo:
             for (name, block), output in zip(blocks.items(), outputs[:layer], strict=False):
                 undo.callback(model.set_submodule, name, block)
                 model.set_submodule(name, _Replay(output))
