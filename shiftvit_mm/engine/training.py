@@ -9,6 +9,7 @@ from mmengine.runner import set_random_seed
 from torch import nn
 
 from ..checkpoint.loading import start_from
+from ..data.batched import augment_on_device
 from ..models.build import build_model, config_errors, unwrap
 from ..models.layers import batch_norms
 from ..models.shiftvit import ShiftStage
@@ -31,6 +32,7 @@ def run_training(run: Run) -> dict[str, float]:
     cfg, plan = run.cfg, run.plan
     set_random_seed(cfg.randomness.seed)
     model = build_model(cfg, sync_batch_norm=True)
+    augment_on_device(model, cfg, run.device)
     log_file = run.work_dir / "train.log"
     with QuietRunner(cfg, model, run.device, log_file, run.start.resumes).opened() as runner:
         loader = run.spec.loader(
@@ -61,6 +63,8 @@ def run_training(run: Run) -> dict[str, float]:
         loop.iter = _load_start(run, unwrap(runner.model), state)
         say(f"Training {plan.describe()}, in {str(run.dtype or 'float32').removeprefix('torch.')}.")
         say(_describe_hardware(run, model))
+        if moved := loader.moved_steps():
+            say(f"Augmenting on the device, in batches: {', '.join(moved)}.")
         _mention_small_batch_norm(runner.model, plan)
         if is_main_process():
             write_json(run.work_dir / RUN_MARK, run.mark)

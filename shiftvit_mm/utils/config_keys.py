@@ -20,6 +20,8 @@ OWN_KEYS = {
     "fit_to_data": "`False` keeps a paper's start and plan on your own data.",
     "fit_batch_to_memory": "Whether a GPU holds as many images at once as fit. On in our configs.",
     "batch_by_size": "Whether the images held at once have a like shape and share their scale.",
+    "augment_on_device": "Whether segmentors and classifiers augment in batches, on the device. "
+    "By default on a GPU only.",
     "save_every_minutes": "The longest time between two checkpoints.",
     "whole_image": "`False` keeps the recipe's crops for a classifier on your own data.",
     "schedule_epochs": "The recipe's epochs, which hooks see. A run's `config.py` records them.",

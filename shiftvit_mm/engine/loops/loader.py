@@ -11,6 +11,7 @@ from typing import Any, cast
 import numpy as np
 import torch
 from mmengine import ConfigDict
+from mmengine.dataset import default_collate, pseudo_collate
 from mmengine.dist import get_rank
 from mmengine.registry import FUNCTIONS
 from torch.utils.data import DataLoader, Dataset
@@ -46,7 +47,7 @@ class TrainLoader:
         device: Where the batches are going.
         by_size: Whether a micro-batch has images of like shape, which share their random scale.
         preprocessor: The model's data preprocessor. Its `collate`, if it has one, replaces the
-            config's.
+            config's. Its `packer`, if it has one, leaves it the pipeline's last steps.
     """
 
     def __init__(
@@ -89,6 +90,8 @@ class TrainLoader:
         )
         self._shared_steps = share_random_sizes(dataset) if by_size else []
         self.collate = collate_function(settings, preprocessor)
+        stacks_as_usual = getattr(self.collate, "func", None) in (pseudo_collate, default_collate)
+        self._packer = getattr(preprocessor, "packer", None) if stacks_as_usual else None
 
     def __len__(self) -> int:
         return self.sampler.plan.steps_per_epoch
@@ -106,14 +109,25 @@ class TrainLoader:
 
         The data is None if no image in a stretch of the dataset could be read.
         """
+        unreadable: list[str] = []
+        load = partial(self._load_samples, micro_batch, unreadable)
+        data = self._packer.load(self.dataset, load) if self._packer else None
+        if data is None:
+            samples = load()
+            data = None if any(sample is None for sample in samples) else self.collate(samples)
+        return micro_batch._replace(unreadable=tuple(unreadable)), data
+
+    def _load_samples(self, micro_batch: MicroBatch, unreadable: list[str]) -> list[Any]:
         seed_everything(micro_batch.loading_seed)
         for step in self._shared_steps:
             step.draw_seed()
-        unreadable: list[str] = []
         refill_mixing_caches(self.dataset, lambda i: load_sample(self.dataset, i, unreadable))
-        samples = [load_sample(self.dataset, index, unreadable) for index in micro_batch.indices]
-        data = None if any(sample is None for sample in samples) else self.collate(samples)
-        return micro_batch._replace(unreadable=tuple(unreadable)), data
+        return [load_sample(self.dataset, index, unreadable) for index in micro_batch.indices]
+
+    def moved_steps(self) -> list[str]:
+        """Name the transforms that run on the device."""
+        steps = self._packer.moved_steps(self.dataset) if self._packer else []
+        return list(dict.fromkeys(type(step).__name__ for step in steps))
 
     def stream(self, first_step: int) -> Generator[tuple[MicroBatch, Any], None, None]:
         """Yield `(micro_batch, data)` from `first_step` on, with the tensors on the device.
