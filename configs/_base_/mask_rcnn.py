@@ -2,6 +2,8 @@ _base_ = "mmdet::_base_/models/mask-rcnn_r50_fpn.py"
 
 custom_imports = dict(imports=["shiftvit_mm.engine.optimizer", "shiftvit_mm.models.detection"])
 model = dict(
+    type="shiftvit_mm.MaskRCNN",
+    data_preprocessor=dict(type="shiftvit_mm.DetDataPreprocessor"),
     backbone=dict(_delete_=True, out_indices=(0, 1, 2, 3)),
     neck=dict(type="shiftvit_mm.FPN"),
     rpn_head=dict(type="shiftvit_mm.RPNHead"),

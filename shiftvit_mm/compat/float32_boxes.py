@@ -54,7 +54,8 @@ def _is_mmdet(built: object, suffix: str) -> bool:
 
 
 def _patch_detector(detector: nn.Module) -> None:
-    _wrap(detector, "extract_feat", _return_float32)
+    if not getattr(detector, "takes_16_bit_maps", False):
+        _wrap(detector, "extract_feat", _return_float32)
     for name, layer in detector.named_modules():
         if (
             isinstance(layer, nn.Linear | nn.Conv2d)

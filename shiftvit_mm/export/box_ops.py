@@ -1,31 +1,11 @@
-"""The box arithmetic of two-stage detectors, with no branch on a size or a count."""
+"""NMS and RoI pooling in the forms that ONNX has."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 from torchvision.ops import roi_align
-
-_MAX_LOG_RATIO = math.log(1000 / 16)
-
-
-def grid_anchors(generator: Any, level: int, height: int, width: int) -> Tensor:
-    stride_x, stride_y = generator.strides[level]
-    x = torch.arange(width)[None, :, None, None] * torch.tensor([stride_x, 0] * 2)
-    y = torch.arange(height)[:, None, None, None] * torch.tensor([0, stride_y] * 2)
-    return ((x + y).float() + generator.base_anchors[level]).reshape(-1, 4)
-
-
-def delta2bbox(coder: Any, priors: Tensor, deltas: Tensor, limits: Tensor) -> Tensor:
-    """Move boxes by their deltas, and clip them to `limits`: width, height, width, height."""
-    deltas = deltas * torch.tensor(coder.stds) + torch.tensor(coder.means)
-    sizes = priors[..., 2:] - priors[..., :2]
-    centres = (priors[..., :2] + priors[..., 2:]) * 0.5 + sizes * deltas[..., :2]
-    halves = sizes * deltas[..., 2:].clamp(-_MAX_LOG_RATIO, _MAX_LOG_RATIO).exp() * 0.5
-    boxes = torch.cat([centres - halves, centres + halves], dim=-1)
-    return torch.minimum(boxes.clamp(min=0), limits)
 
 
 def batched_nms(

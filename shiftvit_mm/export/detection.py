@@ -10,6 +10,7 @@ from torch import Tensor
 
 from ..errors import UserError
 from ..models.head_layers import roi_stages
+from ..ops.detection.boxes import anchors_at, delta2bbox, grid_points
 from ..ops.maps import round_up
 from . import box_ops
 from .detection_check import detections_difference
@@ -61,7 +62,9 @@ class DetectorGraph(Graph):
         head, cfg = self.model.rpn_head, self.model.test_cfg.rpn
         candidates = []
         for level, (logits, deltas) in enumerate(zip(*head(maps), strict=True)):
-            priors = box_ops.grid_anchors(head.prior_generator, level, *logits.shape[2:])
+            height, width = logits.shape[2:]
+            points = grid_points(head.prior_generator.strides[level], height, width, logits.device)
+            priors = anchors_at(points, head.prior_generator.base_anchors[level])
             scores = logits.permute(0, 2, 3, 1).flatten().sigmoid()
             # A small level is filled up with scores that cannot be chosen.
             scores, best = F.pad(scores, (0, cfg.nms_pre), value=-1).topk(cfg.nms_pre)
@@ -69,7 +72,7 @@ class DetectorGraph(Graph):
             deltas = deltas.permute(0, 2, 3, 1).reshape(-1, 4)
             candidates.append((priors[best], deltas[best], scores, torch.full_like(scores, level)))
         priors, deltas, scores, levels = map(torch.cat, zip(*candidates, strict=True))
-        boxes = box_ops.delta2bbox(head.bbox_coder, priors, deltas, limits)
+        boxes = delta2bbox(head.bbox_coder, priors, deltas, limits)
         shortest = (boxes[:, 2:] - boxes[:, :2]).amin(1)
         scores = torch.where(shortest > cfg.get("min_bbox_size", -1), scores, -1)
         min_score = torch.tensor([-0.5])
@@ -84,7 +87,7 @@ class DetectorGraph(Graph):
         for extractor, head in roi_stages(self.model.roi_head, "bbox"):
             logits, deltas = head(box_ops.extract_roi_feats(extractor, maps, priors))
             stage_logits.append(logits)
-            boxes = box_ops.delta2bbox(
+            boxes = delta2bbox(
                 head.bbox_coder, priors[:, None], deltas.unflatten(1, (-1, 4)), limits
             ).expand(-1, head.num_classes, 4)
             priors = _select_class(boxes, logits[:, :-1].argmax(1))

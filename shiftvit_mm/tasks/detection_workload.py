@@ -8,6 +8,7 @@ from mmengine.structures import InstanceData
 from torch import Tensor, nn
 
 from ..models.head_layers import roi_stages
+from ..ops.transfer import send
 from .spec import Size
 
 # A COCO photo has about this many objects, and a trained model some good proposals for each.
@@ -54,17 +55,23 @@ def label_image(size: Size) -> Any:
 
 def fix_proposals(model: Any) -> None:
     """The RPN does all its work, then fixed boxes replace its own. Each is detected as it is."""
-    propose = model.rpn_head.predict_by_feat
+    rpn = model.rpn_head
+    predict, loss_and_predict = rpn.predict, rpn.loss_and_predict
 
-    def propose_fixed(*outputs: Any, batch_img_metas: list[dict], **options: Any) -> list[Any]:
-        found = propose(*outputs, batch_img_metas=batch_img_metas, **options)
-        count = (options.get("cfg") or model.rpn_head.test_cfg).max_per_img
-        return [
-            InstanceData(bboxes=_proposals(count, meta["img_shape"]).to(own.bboxes.device))
-            for own, meta in zip(found, batch_img_metas, strict=True)
-        ]
+    def fixed(x: tuple[Tensor, ...], cfg: Any) -> list[InstanceData]:
+        across, down = rpn.prior_generator.strides[0]
+        boxes = _proposals(cfg.max_per_img, (x[0].shape[2] * down, x[0].shape[3] * across))
+        boxes = send(boxes, x[0].device)
+        return [InstanceData(bboxes=boxes) for _ in range(len(x[0]))]
 
-    model.rpn_head.predict_by_feat = propose_fixed
+    def predict_fixed(x: tuple[Tensor, ...], samples: Any, rescale: bool) -> list[InstanceData]:
+        predict(x, samples, rescale=rescale)
+        return fixed(x, rpn.test_cfg)
+
+    def loss_and_fixed(x: tuple[Tensor, ...], samples: Any, proposal_cfg: Any) -> tuple[Any, Any]:
+        return loss_and_predict(x, samples, proposal_cfg)[0], fixed(x, proposal_cfg)
+
+    rpn.predict, rpn.loss_and_predict = predict_fixed, loss_and_fixed
     for head in model.roi_head.modules():
         if hasattr(head, "fc_cls"):
             for tensor in (*head.fc_cls.parameters(), *head.fc_reg.parameters()):

@@ -39,6 +39,8 @@ GUARDS = {
         "_C _are_functorch_transforms_active _python_dispatch"
     ),
     "test_one_bad_batch_is_skipped_and_leaves_batch_norm_clean": "_BatchNorm _foreach_copy_",
+    "test_one_bad_batch_is_skipped_and_leaves_batch_norm_clean": "_BatchNorm",
+    "test_a_batch_padded_by_the_workers_trains_as_mmdets_own": "_channel_conversion",
     "test_compiling_is_told_from_exporting": "_is_exporting_flag",
     "test_the_first_use_may_be_under_torch_compile": "_dynamo_marked_constant",
     "test_a_mask_outside_the_image_is_empty": "_do_paste_mask",
@@ -64,7 +66,6 @@ OVERRIDES = {
     "LoadObjects._load_masks",
     "MLflowBackend._init_env",
     "RPNHead._init_layers",
-    "RPNHead._predict_by_feat_single",
     "UPerHead._forward_feature",
 }
 DOCUMENTED_BY_PYTHON = {"_fields", "_make", "_replace"}

@@ -1,69 +1,35 @@
 """Whole detectors against the same weights in mmdet's own neck and heads."""
 
-import copy
 import sys
 
 import numpy as np
 import pytest
 import torch
-from head_checks import assert_near, losses_and_gradients, with_stock_twin
-from mmcv.cnn import ConvModule
-from mmdet.structures import DetDataSample
-from mmdet.structures.mask import BitmapMasks, PolygonMasks, encode_mask_results
-from mmengine.structures import InstanceData
+from detector_twins import (
+    BOX_HEAD,
+    BOXES,
+    CASCADE,
+    HEIGHT,
+    MASK_RCNN,
+    SMALL,
+    WIDTH,
+    labelled,
+    loaded,
+    twins,
+    varied,
+)
+from head_checks import assert_near, losses_and_gradients
+from mmdet.models.task_modules import RandomSampler
+from mmdet.structures.mask import encode_mask_results
+from mmengine.dataset import pseudo_collate
 
 from shiftvit_mm.compat.mmcv_ops import has_compiled_extension
 from shiftvit_mm.errors import UserError
 from shiftvit_mm.models import head_layers
-from shiftvit_mm.models.detection import use_rle_masks
-
-HEIGHT, WIDTH = 96, 160
-BOXES = [[[8, 10, 50, 60], [20, 4, 156, 92], [100, 0, 130, 25]], [[0, 40, 70, 96]]]
-ARCH = dict(embed_dims=12, depths=(1, 1, 1, 1), mlp_ratio=1, shift_div=12)
-SMALL = {
-    "model.backbone": dict(
-        _delete_=True, type="shiftvit_mm.ShiftViT", arch=ARCH, out_indices=(0, 1, 2, 3)
-    ),
-    "model.neck.in_channels": [12, 24, 48, 96],
-    "model.neck.out_channels": 8,
-    "model.rpn_head.in_channels": 8,
-    "model.rpn_head.feat_channels": 8,
-    "model.roi_head.bbox_roi_extractor.out_channels": 8,
-    "model.roi_head.bbox_roi_extractor.finest_scale": 16,
-    "model.roi_head.mask_roi_extractor.out_channels": 8,
-    "model.roi_head.mask_head.in_channels": 8,
-    "model.roi_head.mask_head.conv_out_channels": 8,
-    "model.train_cfg.rpn_proposal": dict(nms_pre=50, max_per_img=30),
-    "model.test_cfg.rpn": dict(nms_pre=50, max_per_img=30),
-    "model.test_cfg.rcnn": dict(score_thr=0, max_per_img=8),
-}
-BOX_HEAD = dict(in_channels=8, conv_out_channels=8, fc_out_channels=16)
-MASK_RCNN = "mask_rcnn_shift_t_coco", SMALL | {"model.roi_head.bbox_head": BOX_HEAD}
-CASCADE = (
-    "cascade_mask_rcnn_shift_t_coco",
-    SMALL | {f"model.roi_head.bbox_head.{stage}": BOX_HEAD for stage in range(3)},
-)
-
-
-def varied(**options):
-    changes = {f"model.{key.replace('__', '.')}": value for key, value in options.items()}
-    return MASK_RCNN[0], MASK_RCNN[1] | changes
-
-
-def twins(config, options):
-    ours, stock = with_stock_twin(config, copy.deepcopy(options))
-    # At initialisation all scores are nearly equal, and rounding would decide their order.
-    with torch.no_grad():
-        for name, tensor in ours.named_parameters():
-            tensor *= 20 if "rpn_cls" in name or "fc_cls" in name else 1
-            tensor += 0.1 * torch.randn_like(tensor) if name.endswith("bias") else 0
-    stock.load_state_dict(ours.state_dict())
-    # Batch norm centres millions of values on ReLU's kink. If rounding tips a single one over it,
-    # the gradients differ by 1e-2, in either implementation.
-    for module in (*ours.modules(), *stock.modules()):
-        if isinstance(module, ConvModule) and module.with_norm:
-            module.activate = torch.nn.GELU()
-    return ours, stock
+from shiftvit_mm.models.detection import sampling, use_rle_masks
+from shiftvit_mm.models.detection.padded import GroundTruth
+from shiftvit_mm.ops.detection import rows
+from shiftvit_mm.utils.config import as_list
 
 
 @pytest.fixture(scope="module", params=[MASK_RCNN, CASCADE], ids=["mask_rcnn", "cascade"])
@@ -71,21 +37,33 @@ def models(request):
     return twins(*request.param)
 
 
-def batch(boxes_by_image=BOXES, polygons=False):
-    samples = []
-    for boxes in boxes_by_image:
-        size = HEIGHT, WIDTH
-        meta = dict(img_shape=size, pad_shape=size, ori_shape=(144, 200), scale_factor=(0.8, 2 / 3))
-        triangles = [[np.array([x1, y1, x2, y1, x1, y2], float)] for x1, y1, x2, y2 in boxes]
-        masks = PolygonMasks(triangles, *size)
-        truth = InstanceData(
-            bboxes=torch.tensor(boxes).float().view(-1, 4),
-            labels=torch.arange(len(boxes)) * 7 + 2,
-            masks=masks if polygons else BitmapMasks(masks.to_ndarray(), *size),
-        )
-        samples.append(DetDataSample(metainfo=meta, gt_instances=truth))
+@pytest.fixture(autouse=True)
+def fixed_sampling(monkeypatch):
+    """Both sides take the first candidates, in place of a random draw."""
+
+    def falling_keys(candidates):
+        return torch.linspace(1, 0, candidates.shape[1]).expand(candidates.shape)
+
+    monkeypatch.setattr(sampling, "random_keys", falling_keys)
+    monkeypatch.setattr(RandomSampler, "random_choice", lambda self, gallery, num: gallery[:num])
+
+
+@pytest.fixture(params=["as_on_a_cpu", "as_on_a_gpu"])
+def either_device(request, monkeypatch):
+    """On a GPU, the padding goes through the heads too."""
+    if request.param == "as_on_a_gpu":
+        monkeypatch.setattr(rows, "skips_padding", lambda valid: False)
+
+
+def batch(boxes_by_image=BOXES, **options):
+    samples = [labelled(boxes, **options) for boxes in boxes_by_image]
     generator = torch.Generator().manual_seed(0)
     return torch.randn(len(samples), 3, HEIGHT, WIDTH, generator=generator), samples
+
+
+def scattered(count):
+    draws = np.random.default_rng(0).integers([0, 0, 4, 4], [120, 56, 40, 40], (count, 4))
+    return np.concatenate([draws[:, :2], draws[:, :2] + draws[:, 2:]], axis=1).tolist()
 
 
 @torch.no_grad()
@@ -93,12 +71,13 @@ def predict(model, rescale=True):
     return [sample.pred_instances for sample in model.eval().predict(*batch(), rescale=rescale)]
 
 
-def assert_same_training(ours, stock, data):
+def assert_same_training(ours, stock, data, stock_data=None):
     stock.load_state_dict(ours.state_dict())
     losses, gradients = losses_and_gradients(ours, *data)
-    expected_losses, expected_gradients = losses_and_gradients(stock, *data)
-    assert_near(losses, expected_losses)
+    expected_losses, expected_gradients = losses_and_gradients(stock, *(stock_data or data))
+    assert_near(ours.parse_losses(losses)[1], stock.parse_losses(expected_losses)[1])
     assert_near(gradients, expected_gradients, 1e-4)
+    assert_near(dict(ours.named_buffers()), dict(stock.named_buffers()))
 
 
 def assert_same_predictions(ours, stock, rescale=True):
@@ -114,13 +93,31 @@ def assert_same_predictions(ours, stock, rescale=True):
             assert expected.masks.any()
 
 
-@pytest.mark.parametrize("boxes", [BOXES, [BOXES[0], []], [[], []]], ids=["all", "one", "none"])
-def test_losses_and_gradients_are_mmdets(models, boxes):
-    assert_same_training(*models, batch(boxes))
+@pytest.mark.parametrize(
+    "boxes",
+    [BOXES, [BOXES[1], []], [[], []], [scattered(500), BOXES[1]]],
+    ids=["some", "one", "none", "500"],
+)
+def test_losses_and_gradients_are_mmdets(models, either_device, boxes, monkeypatch):
+    # Fewer RoIs than candidates. With more values, rounding tips one over the mask head's ReLU.
+    for model in models:
+        for sampler in as_list(model.roi_head.bbox_sampler):
+            monkeypatch.setattr(sampler, "num", 24)
+    assert_same_training(*models, batch(boxes, crowds=[[0, 0, 90, 70]]))
+
+
+def test_a_batch_padded_by_the_workers_trains_as_mmdets_own(models, either_device):
+    ours, stock = models
+    samples = [labelled(BOXES[0], (93, 157)), labelled([[3, 5, 61, 110]], (110, 61))]
+    padded = ours.data_preprocessor(ours.data_preprocessor.collate(loaded(samples)), True)
+    expected = stock.data_preprocessor(pseudo_collate(loaded(samples)), True)
+    assert isinstance(padded["data_samples"], GroundTruth)
+    assert torch.equal(padded["inputs"], expected["inputs"])
+    assert_same_training(ours, stock, tuple(padded.values()), tuple(expected.values()))
 
 
 @pytest.mark.parametrize("rescale", [True, False])
-def test_predictions_are_mmdets(models, rescale):
+def test_predictions_are_mmdets(models, either_device, rescale):
     assert_same_predictions(*models, rescale)
 
 
@@ -151,15 +148,35 @@ def test_polygon_targets_are_mmdets(models):
             roi_head__bbox_roi_extractor__roi_layer__sampling_ratio=2,
         ),
         varied(roi_head__mask_head__type="FCNMaskHead"),
+        varied(
+            rpn_head__loss_bbox=dict(type="SmoothL1Loss", beta=0.2, loss_weight=2.0),
+            roi_head__bbox_head=dict(BOX_HEAD, reg_class_agnostic=True),
+            roi_head__mask_head__norm_cfg=dict(type="BN", momentum=None),
+            roi_head__mask_head__loss_mask__loss_weight=3.0,
+            train_cfg__rpn=dict(allowed_border=8, pos_weight=2.0, sampler=dict(neg_pos_ub=3)),
+            train_cfg__rcnn=dict(pos_weight=0.5, sampler=dict(num=12, add_gt_as_proposals=False)),
+            train_cfg__rcnn__assigner__min_pos_iou=0.05,
+            train_cfg__rpn_proposal__min_bbox_size=6,
+        ),
+        varied(train_cfg__rpn__assigner__ignore_iof_thr=0.5),
+        varied(
+            train_cfg__rcnn__sampler__type="OHEMSampler",
+            test_cfg__rcnn__nms=dict(type="nms", iou_threshold=0.3, class_agnostic=True),
+        ),
+        varied(type="MaskRCNN", rpn_head__type="RPNHead"),
     ],
-    ids=["boxes_only", "fast_options", "stock_options", "stock_mask_head"],
+    ids=[
+        *("boxes_only", "fast_options", "stock_options", "stock_mask_head", "weights_and_limits"),
+        *("ignored_crowds", "other_sampler", "stock_rpn"),
+    ],
 )
-def test_mmdets_options_keep_their_meaning(variant):
+def test_mmdets_options_keep_their_meaning(variant, monkeypatch):
+    monkeypatch.setattr(rows, "skips_padding", lambda valid: False)
     config, options = variant
     removed = tuple(f"{key}." for key, value in options.items() if value is None)
     ours, stock = twins(config, {k: v for k, v in options.items() if not k.startswith(removed)})
     assert_same_predictions(ours, stock)
-    assert_same_training(ours, stock, batch())
+    assert_same_training(ours, stock, batch(crowds=[[0, 0, 90, 70]]))
 
 
 def test_training_repeats_bit_for_bit(models):
@@ -168,7 +185,7 @@ def test_training_repeats_bit_for_bit(models):
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
-def test_autocast_trains_and_keeps_boxes_in_float32(models, dtype):
+def test_autocast_trains_and_keeps_boxes_in_float32(models, either_device, dtype):
     model = models[0]
     exact = model.parse_losses(losses_and_gradients(model, *batch())[0])[1]
     losses, gradients = losses_and_gradients(model, *batch(), dtype)
@@ -209,5 +226,8 @@ def test_mmcvs_kernel_gets_contiguous_tensors_since_it_ignores_strides(models, m
         forward(*tensors, **options)
 
     monkeypatch.setattr(extension, "roi_align_forward", watched)
+    for layer in models[0].modules():
+        if hasattr(layer, "sampling_ratio"):
+            monkeypatch.setattr(layer, "sampling_ratio", 2)
     losses_and_gradients(models[0], *batch())
     assert set(layouts) == {True}

@@ -3,13 +3,7 @@
 from typing import Any
 
 import torch
-from mmcv.ops import roi_align
 from mmdet import models as stock
-from mmdet.models.task_modules import SamplingResult
-from mmdet.structures.mask import BitmapMasks
-from mmengine.config import ConfigDict
-from mmengine.structures import InstanceData
-from mmengine.utils import to_2tuple
 from torch import Tensor
 
 from ...ops.linear import linear
@@ -50,32 +44,3 @@ class FCNMaskHead(stock.FCNMaskHead):
         logits = torch.cat(products).float() + biases[:, None, None]
         logits = logits.view(count, height, width, block, block).transpose(2, 3)
         return logits.reshape(count, height * block, width * block)
-
-    def get_targets(
-        self,
-        sampling_results: list[SamplingResult],
-        batch_gt_instances: list[InstanceData],
-        rcnn_train_cfg: ConfigDict,
-    ) -> Tensor:
-        if not all(isinstance(gt.masks, BitmapMasks) for gt in batch_gt_instances):
-            return super().get_targets(sampling_results, batch_gt_instances, rcnn_train_cfg)
-        targets = torch.cat(
-            [
-                _crop_masks(gt.masks, sampled, rcnn_train_cfg.mask_size)
-                for sampled, gt in zip(sampling_results, batch_gt_instances, strict=True)
-            ]
-        )
-        return targets if rcnn_train_cfg.get("soft_mask_target") else (targets >= 0.5).float()
-
-
-def _crop_masks(masks: BitmapMasks, sampled: SamplingResult, size: int | tuple[int, int]) -> Tensor:
-    """Pool each box from its object's bitmap. mmdet copies the whole bitmap for every box."""
-    boxes = sampled.pos_priors.float()
-    if not len(boxes):  # mmcv's GPU kernel cannot launch on nothing.
-        return boxes.new_zeros(0, *to_2tuple(size))
-    boxes = boxes.clamp(min=0).minimum(boxes.new_tensor([masks.width, masks.height] * 2))
-    used, places = sampled.pos_assigned_gt_inds.unique(return_inverse=True)
-    bitmaps = torch.from_numpy(masks.masks[used.cpu().numpy()]).to(boxes.device)
-    rois = torch.cat([places[:, None], boxes], dim=1)
-    # Decoded masks are column-major, and mmcv's compiled kernel ignores strides.
-    return roi_align(bitmaps[:, None].contiguous().float(), rois, size, 1.0, 0, "avg", True)[:, 0]

@@ -1,27 +1,32 @@
 """The region proposal head. Its loss reads 256 anchors an image, so only those get gradients."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 import torch.nn.functional as F
 from mmdet import models as stock
-from mmdet.models.task_modules import RandomSampler
-from mmdet.models.utils import unpack_gt_instances
+from mmdet.models.task_modules import AnchorGenerator
 from mmdet.structures import DetDataSample
 from mmengine.config import ConfigDict
 from mmengine.structures import InstanceData
 from torch import Tensor
 
+from ...ops.detection.boxes import delta2bbox
+from ...ops.detection.rows import Rows, gather_rows
 from ...ops.linear import linear
 from ...ops.modes import is_capturing
 from ...registry import MODELS
 from ..head_layers import Conv2d, to_nchw, to_nhwc
+from .anchors import AnchorGrid, anchor_grid
+from .losses import box_loss_sum, class_loss_sum, has_plain_coder, has_plain_losses
+from .padded import GroundTruth, Proposals, Samples, ground_truth, image_limits
+from .sampling import can_sample, sample_boxes
+from .suppression import is_plain_nms, suppress
 
 
 @MODELS.register_module()
 class RPNHead(stock.RPNHead):
-    """mmdet's `RPNHead`, with its arguments. Its loss is computed at the sampled anchors only."""
+    """mmdet's `RPNHead`, with its arguments. It samples and proposes for all images at once."""
 
     def _init_layers(self) -> None:
         super()._init_layers()
@@ -38,99 +43,108 @@ class RPNHead(stock.RPNHead):
         layers = self.rpn_cls, self.rpn_reg
         weight = torch.cat([layer.weight.flatten(1) for layer in layers])
         bias = torch.cat([layer.bias for layer in layers])
-        # Float32 under autocast too, for `loss`, which does not go through `forward`.
+        # Float32 under autocast too, for the loss, which does not go through `forward`.
         both = linear(hidden.relu_(), weight, bias).float()
         return both.split([layer.out_channels for layer in layers], dim=-1)
+
+    def trains_in_batches(self, proposal_cfg: ConfigDict | None = None) -> bool:
+        """Whether `loss_and_predict` takes a `GroundTruth`. Otherwise mmdet's code runs."""
+        return (
+            self._proposes_in_batches(proposal_cfg or self.test_cfg)
+            and self.num_convs == 1  # A deeper head reads more than 3x3 pixels.
+            and bool(self.train_cfg)
+            and can_sample(self.assigner, self.sampler)
+            and not self.sampler.add_gt_as_proposals
+            and has_plain_losses(self)
+        )
+
+    def _proposes_in_batches(self, cfg: ConfigDict | None) -> bool:
+        return (
+            type(self) is RPNHead  # A subclass may override the methods that batches pass by.
+            and type(self.prior_generator) is AnchorGenerator
+            and not self.prior_generator.use_box_type
+            and has_plain_coder(self)
+            and cfg is not None
+            and is_plain_nms(cfg)
+            and cfg.get("nms_pre", -1) > 0
+        )
 
     def loss_and_predict(
         self,
         x: Sequence[Tensor],
-        batch_data_samples: list[DetDataSample],
+        batch_data_samples: Samples,
         proposal_cfg: ConfigDict | None = None,
-    ) -> tuple[dict, list[InstanceData]]:
+    ) -> tuple[dict, Sequence[InstanceData]]:
+        if not self.trains_in_batches(proposal_cfg):
+            return super().loss_and_predict(x, batch_data_samples, proposal_cfg)
+        truth = ground_truth(batch_data_samples, with_masks=False)
         # The loss comes first, or autocast would cache casts of the weights that lack gradients.
-        losses = self.loss(x, batch_data_samples)
-        metas = [sample.metainfo for sample in batch_data_samples]
-        with torch.no_grad():
-            proposals = self.predict_by_feat(*self(x), batch_img_metas=metas, cfg=proposal_cfg)
-        return losses, proposals
+        losses = self._sampled_loss(x, truth)
+        return losses, self._propose(x, truth.limits, proposal_cfg or self.test_cfg)
 
-    def loss(self, x: Sequence[Tensor], batch_data_samples: list[DetDataSample]) -> dict:
-        # Without a sampler every anchor counts, and a deeper head reads more than 3x3 pixels.
-        if self.num_convs > 1 or type(self.sampler) is not RandomSampler:
-            return super().loss(x, batch_data_samples)
-        gt_instances, ignored, metas = unpack_gt_instances(batch_data_samples)
-        anchors, valid = self.get_anchors([level.shape[2:] for level in x], metas, x[0].device)
-        *targets, count = self.get_targets(anchors, valid, gt_instances, metas, ignored)
-        losses = [
-            self._level_loss(count, *level) for level in zip(x, anchors[0], *targets, strict=True)
-        ]
+    def predict(
+        self, x: Sequence[Tensor], batch_data_samples: list[DetDataSample], rescale: bool = False
+    ) -> Sequence[InstanceData]:
+        if rescale or not self._proposes_in_batches(self.test_cfg):
+            return super().predict(x, batch_data_samples, rescale)
+        limits = image_limits([sample.metainfo for sample in batch_data_samples], x[0].device)
+        return self._propose(x, limits, self.test_cfg)
+
+    def _sampled_loss(self, x: Sequence[Tensor], truth: GroundTruth) -> dict[str, Tensor]:
+        grid, cfg = anchor_grid(self.prior_generator, x), self.train_cfg
+        inside = grid.inside(truth.pad_sizes, truth.limits, cfg["allowed_border"])
+        anchors = grid.boxes.expand(len(inside), -1, -1)
+        sampled = sample_boxes(self.assigner, self.sampler, anchors, inside, truth)
+        logits, deltas = self._outputs_at(x, grid, sampled.places)
+
+        rows = Rows(sampled.valid)
+        positive = rows.take(sampled.positive)
+        targets = positive[:, None].float() if self.use_sigmoid_cls else (~positive).long()
+        classes = class_loss_sum(
+            self, rows.take(logits), targets, rows, positive, cfg["pos_weight"]
+        )
+        # mmdet counts at least one positive and one negative for each image.
+        kinds = torch.stack([sampled.positive, sampled.valid & ~sampled.positive])
+        count = kinds.sum(2).clamp(min=1).sum()
         return dict(
-            loss_rpn_cls=[loss for loss, _ in losses], loss_rpn_bbox=[loss for _, loss in losses]
+            loss_rpn_cls=classes / count,
+            loss_rpn_bbox=box_loss_sum(self, deltas, sampled, truth) / count,
         )
 
-    def _level_loss(
-        self,
-        count: int,
-        x: Tensor,
-        anchors: Tensor,
-        labels: Tensor,
-        weights: Tensor,
-        boxes: Tensor,
-        box_weights: Tensor,
-    ) -> tuple[Tensor, Tensor]:
-        image, anchor = weights.nonzero(as_tuple=True)
-        patches = _patches(to_nhwc(x), image, anchor // self.num_base_priors)
-        hidden = F.linear(patches.flatten(1), self.rpn_conv.weight.flatten(1), self.rpn_conv.bias)
-        own = torch.arange(len(anchor), device=x.device), anchor % self.num_base_priors
-        scores, deltas = (
-            out.unflatten(1, (self.num_base_priors, -1))[own][..., None, None]
+    def _outputs_at(self, x: Sequence[Tensor], grid: AnchorGrid, anchors: Tensor) -> list[Tensor]:
+        """The logits and deltas of (N, S) anchors, from the 3x3 pixels around each."""
+        pixels = torch.cat([to_nhwc(level).flatten(1, 2) for level in x], dim=1)
+        taps = grid.neighbours[anchors // self.num_base_priors]
+        firsts = torch.arange(len(pixels), device=taps.device)[:, None, None] * pixels.shape[1]
+        # Unlike indexing's, an embedding's gradient is summed in a fixed order.
+        patches = F.embedding(firsts + taps.clamp(min=0), pixels.flatten(0, 1))
+        patches = patches.where(taps[..., None] >= 0, 0).flatten(2)
+        hidden = F.linear(patches, to_nhwc(self.rpn_conv.weight).flatten(1), self.rpn_conv.bias)
+        own = (anchors % self.num_base_priors)[..., None, None]
+        return [
+            out.unflatten(2, (self.num_base_priors, -1)).take_along_dim(own, 2)[:, :, 0]
             for out in self._cls_and_reg(hidden)
+        ]
+
+    @torch.no_grad()
+    def _propose(self, x: Sequence[Tensor], limits: Tensor, cfg: ConfigDict) -> Proposals:
+        logits, deltas = (
+            [to_nhwc(level).reshape(len(level), -1, width) for level in levels]
+            for levels, width in zip(self(x), (self.cls_out_channels, 4), strict=True)
         )
-        if not len(anchor):
-            return scores.sum(), deltas.sum()
-        targets = (target[image, anchor] for target in (labels, weights, boxes, box_weights))
-        return self.loss_by_feat_single(scores, deltas, anchors[anchor], *targets, count)
-
-    def _predict_by_feat_single(
-        self,
-        cls_score_list: list[Tensor],
-        bbox_pred_list: list[Tensor],
-        score_factor_list: list[Tensor],
-        mlvl_priors: list[Tensor],
-        img_meta: dict,
-        cfg: ConfigDict | None,
-        **kwargs: Any,
-    ) -> InstanceData:
-        cfg = cfg or self.test_cfg
-        if cls_score_list[0].device.type == "cpu" and cfg.nms:
-            # One pass per level: the CPU's suppression is quadratic in the boxes.
-            cfg = ConfigDict(cfg, nms=dict(cfg.nms, split_thr=0))
-        levels = zip(cls_score_list, bbox_pred_list, mlvl_priors, strict=True)
-        best = [self._topk(*level, cfg.get("nms_pre", -1)) for level in levels]
-        scores, deltas, anchors = zip(*best, strict=True)
-        return super()._predict_by_feat_single(
-            scores, deltas, score_factor_list, anchors, img_meta, cfg, **kwargs
-        )
-
-    def _topk(
-        self, scores: Tensor, deltas: Tensor, anchors: Tensor, count: int
-    ) -> tuple[Tensor, Tensor, Tensor]:
-        """The `count` best anchors as a map one pixel wide, which spares mmdet a full sort."""
-        if not self.use_sigmoid_cls or not 1 < count < len(anchors):
-            return scores, deltas, anchors
-        scores, kept = scores.permute(1, 2, 0).flatten().topk(count)
-        deltas = deltas.permute(1, 2, 0).reshape(len(anchors), -1)[kept]
-        return scores[None, :, None], deltas.T[..., None], anchors[kept]
-
-
-def _patches(x: Tensor, image: Tensor, pixel: Tensor) -> Tensor:
-    """The zero-padded 3x3 neighbourhoods of some pixels of (N, H, W, C) maps, as (K, C, 9)."""
-    _, height, width, _ = x.shape
-    taps = torch.arange(9, device=x.device)
-    row = pixel[:, None] // width + taps // 3 - 1
-    column = pixel[:, None] % width + taps % 3 - 1
-    inside = (row >= 0) & (row < height) & (column >= 0) & (column < width)
-    index = ((image[:, None] * height + row) * width + column) * inside
-    # Unlike indexing's, an embedding's gradient is summed in a fixed order.
-    return (F.embedding(index, x.flatten(0, 2)) * inside[..., None]).mT
+        slots = min(cfg.nms_pre, max(level.shape[1] for level in logits))
+        best, first = [], 0
+        for level in logits:
+            scores = (level.sigmoid() if self.use_sigmoid_cls else level.softmax(2))[..., 0]
+            scores, index = scores.topk(min(slots, level.shape[1]))
+            padding = 0, slots - index.shape[1]
+            best.append((F.pad(scores, padding, value=-1), F.pad(index + first, padding)))
+            first += level.shape[1]
+        scores, index = (torch.stack(parts, dim=1) for parts in zip(*best, strict=True))
+        moves = gather_rows(torch.cat(deltas, dim=1), index.flatten(1)).view(*index.shape, 4)
+        anchors = anchor_grid(self.prior_generator, x).boxes[index]
+        boxes = delta2bbox(self.bbox_coder, anchors, moves, limits[:, None, None])
+        shortest = (boxes[..., 2:] - boxes[..., :2]).amin(3)
+        valid = (scores >= 0) & (shortest > cfg.get("min_bbox_size", -1))
+        boxes, scores, _, valid = suppress(boxes, scores, valid, cfg)
+        return Proposals(boxes.nan_to_num(), scores, valid)
