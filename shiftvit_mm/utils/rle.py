@@ -1,5 +1,6 @@
 """COCO's run-length encoding of a mask, at a cost that follows the object and not the image."""
 
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -12,13 +13,25 @@ def encode_region(columns: np.ndarray, left: int, top: int, height: int, width: 
     """Encode an image's mask that is empty but for these boolean columns, from `left` and `top`."""
     changes = np.diff(columns, axis=1, prepend=False, append=False)
     column, row = np.divmod(np.flatnonzero(changes), changes.shape[1])
+    return encode_changes((left + column) * height + top + row, 1, height, width)[0]
+
+
+def encode_changes(places: np.ndarray, count: int, height: int, width: int) -> list[Rle]:
+    """Encode `count` masks from the places at which they turn on or off.
+
+    Before pixel x, y of mask n is the place `n * (height * width + 1) + x * height + y`.
+    """
+    pixels = height * width
     # A run that goes on from the bottom of one column to the top of the next changes twice there.
-    edges, repeats = np.unique((left + column) * height + top + row, return_counts=True)
-    edges = edges[(repeats == 1) & (edges < height * width)]
-    runs = dict(
-        size=[height, width], counts=np.diff(edges, prepend=0, append=height * width).tolist()
-    )
-    return dict(runs, counts=rle.rle_to_string(runs).encode())
+    places, repeats = np.unique(places, return_counts=True)
+    owners, edges = np.divmod(places[repeats & 1 == 1], pixels + 1)
+    owners, edges = owners[edges < pixels], edges[edges < pixels]
+    encoded = []
+    for start, end in pairwise(owners.searchsorted(np.arange(count + 1)).tolist()):
+        bounds = np.concatenate([[0], edges[start:end], [pixels]])
+        runs = dict(size=[height, width], counts=(bounds[1:] - bounds[:-1]).tolist())
+        encoded.append(dict(runs, counts=rle.rle_to_string(runs).encode()))
+    return encoded
 
 
 def decode_region(mask: Rle) -> tuple[np.ndarray, int, int]:
