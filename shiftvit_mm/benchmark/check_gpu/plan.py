@@ -18,6 +18,8 @@ class Plan:
     small_shape: Shape
     timed_shapes: tuple[Shape, ...]  # Errors are also checked at the last.
     huge_elements: int
+    photo_size: tuple[int, int]  # Masks are pasted into it, as many as `detections`.
+    detections: int
     training_steps: int
     rounds: int
     steps_per_round: int
@@ -44,6 +46,8 @@ FULL = Plan(
     small_shape=(3, 131, 203),
     timed_shapes=((256, 224, 224), (32, 384, 384), (8, 520, 696), (2, 800, 1344)),
     huge_elements=2**31,
+    photo_size=(4000, 8000),
+    detections=100,
     training_steps=200,
     rounds=5,
     steps_per_round=3,
@@ -59,6 +63,8 @@ REHEARSAL = Plan(
     small_shape=(2, 19, 27),
     timed_shapes=((1, 32, 32),),
     huge_elements=2**8,
+    photo_size=(40, 80),
+    detections=2,
     training_steps=10,
     rounds=1,
     steps_per_round=1,

@@ -18,7 +18,7 @@ from ...ops.kernels import support
 from ...utils.files import write_json
 from ..machine import describe_machine
 from ..report import Report
-from . import accuracy, integration, sanitizer, training
+from . import accuracy, integration, masks, sanitizer, training
 from .compare import Verdict
 from .plan import FULL, REHEARSAL, Plan
 from .speed import COMPILED_MODELS, EAGER_MODELS, Comparison, Row, SpeedCase
@@ -32,6 +32,7 @@ _PARALLEL_CHECKS = {
     "with_cp": integration.check_with_cp,
     "ddp": integration.check_ddp,
     "cuda_graph": integration.check_cuda_graph,
+    "masks": masks.check_masks,
 }
 PARTS = ("errors", *_PARALLEL_CHECKS, "speed", "large")
 _SHARE_BEFORE_TIMING = 0.6

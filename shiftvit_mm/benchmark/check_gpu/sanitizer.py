@@ -5,7 +5,10 @@ import shutil
 import subprocess
 import sys
 
+import torch
+
 from ...errors import UserError
+from ...ops.detection.mask_targets import targets_work
 from .compare import Verdict, build, draw_images, run_model
 from .plan import FULL, REHEARSAL, Plan
 
@@ -41,6 +44,7 @@ def _exercise(plan: Plan) -> None:
     model = build(plan.shallow_arch, "fused", plan.device)
     for shape in (plan.small_shape, (1, 4, 4)):
         run_model(model, draw_images(shape, plan.device), plan.dtype)["outputs"].cpu()
+    targets_work(torch.empty(0, device=plan.device).device, 28, 28)
 
 
 if __name__ == "__main__":

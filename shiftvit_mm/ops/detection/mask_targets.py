@@ -12,6 +12,8 @@ import torch
 from torch import Tensor
 
 from ...utils.runs import Runs
+from ..dispatch import autocast, takes_kernel
+from ..kernels.guard import guard
 
 _BLOCK = 32  # Runs in one matrix product.
 _CHUNK = 128  # Blocks at a time, whose weights stay in a CPU's cache.
@@ -63,7 +65,26 @@ def mask_targets(
         (R, *size) shares from 0 to 1, in float32 whatever autocast says.
     """
     bins = (size, size) if isinstance(size, int) else size
-    return _targets_op(*runs, objects.long(), boxes.detach().float(), *canvas, *bins)
+    objects, boxes = objects.long(), boxes.detach().float()
+    if takes_kernel(targets_work, boxes, *bins):
+        return _targets_op(*runs, objects, boxes, canvas, bins)
+    return plain_targets(runs, objects, boxes, canvas, bins)
+
+
+@guard("The Triton kernel of mask targets")
+def targets_work(device: torch.device, *bins: int) -> None:
+    """Noise, which has several blocks of runs, under boxes that reach past the canvas."""
+    noise = np.random.default_rng(0).random((2, 9, 19)) < 0.5
+    runs = MaskRuns(*map(torch.from_numpy, Runs.from_bitmaps(noise)))
+    objects, canvas = torch.tensor([0, 1, 1, -1]), (64, 96)
+    corners = [[-3, -2, 25, 12], [2.3, 1.1, 4.4, 8], [1, 2, 90.7, 70], [5, 5, 9, 9]]
+    boxes = torch.tensor(corners, dtype=torch.float32)
+    found = _targets_op(*(each.to(device) for each in (*runs, objects, boxes)), canvas, bins).cpu()
+    if (
+        not (error := (found - plain_targets(runs, objects, boxes, canvas, bins)).abs().max())
+        < 1e-5
+    ):
+        raise ArithmeticError(f"a target is off by {error:.2g}")
 
 
 @torch.library.custom_op("shiftvit_mm::mask_targets", mutates_args=())
@@ -72,31 +93,30 @@ def _targets_op(
     offsets: Tensor,
     objects: Tensor,
     boxes: Tensor,
-    height: int,
-    width: int,
-    rows: int,
-    columns: int,
+    canvas: Sequence[int],
+    bins: Sequence[int],
 ) -> Tensor:
-    with torch.autocast(boxes.device.type, enabled=False):
-        return plain_targets(edges, offsets, objects, boxes, height, width, rows, columns)
+    from ..kernels.mask_targets import mask_targets
+
+    edges, offsets, objects, boxes = (
+        each.contiguous() for each in (edges, offsets, objects, boxes)
+    )
+    with torch.cuda.device_of(boxes):
+        return mask_targets(edges, offsets, objects, boxes, *canvas, *bins)
 
 
 @_targets_op.register_fake
-def _(edges: Tensor, offsets: Tensor, objects: Tensor, boxes: Tensor, *sizes: int) -> Tensor:
-    return boxes.new_empty(boxes.shape[0], *sizes[2:])
+def _(
+    edges: Tensor, offsets: Tensor, objects: Tensor, boxes: Tensor, canvas: Any, bins: Any
+) -> Tensor:
+    return boxes.new_empty(boxes.shape[0], *bins)
 
 
 def plain_targets(
-    edges: Tensor,
-    offsets: Tensor,
-    objects: Tensor,
-    boxes: Tensor,
-    height: int,
-    width: int,
-    rows: int,
-    columns: int,
+    runs: MaskRuns, objects: Tensor, boxes: Tensor, canvas: Sequence[int], bins: Sequence[int]
 ) -> Tensor:
     """`mask_targets` in plain PyTorch. It reads the number of runs from the device."""
+    (edges, offsets), (height, width), (rows, columns) = runs, canvas, bins
     first, last = offsets[objects.clamp(min=0)], offsets[objects + 1]
     blocks = (last - first + _BLOCK - 1) // _BLOCK
     owners = torch.repeat_interleave(blocks)
@@ -107,7 +127,8 @@ def plain_targets(
     for roi, start in zip(owners.split(_CHUNK), starts.split(_CHUNK), strict=True):
         run = start[:, None] + torch.arange(_BLOCK, device=boxes.device)
         block = (edges[run.clamp(max=len(edges) - 1)] * (run < last[roi, None])[..., None]).mT
-        products = down.weigh(roi, block[:, 1::2]) @ across.weigh(roi, block[:, ::2]).mT
+        with autocast(boxes.device, None):
+            products = down.weigh(roi, block[:, 1::2]) @ across.weigh(roi, block[:, ::2]).mT
         sums.index_add_(0, roi, products)
     return sums / (across.samples * down.samples).clamp(min=1)
 
@@ -123,7 +144,8 @@ class _Bins(NamedTuple):
     @classmethod
     def of(cls, spans: Tensor, bins: int, limit: int) -> "_Bins":
         start, end = (spans.nan_to_num().clamp(0, limit) - 0.5)[..., None, None].unbind(1)
-        extent = ((end - start) / bins).clamp(min=0)
+        # A GPU would multiply by the reciprocal of a plain number.
+        extent = ((end - start) / torch.full_like(end, bins)).clamp(min=0)
         starts = start + torch.arange(bins, device=spans.device)[:, None] * extent
         return cls(starts, extent, extent.ceil(), limit)
 

@@ -4,7 +4,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from mask_checks import Bitmaps, assert_halves_stay_halves, assert_random_targets_agree
-from torch.utils._python_dispatch import TorchDispatchMode
+from probes import OperatorCounter
 
 from shiftvit_mm.ops.detection.mask_targets import MaskRuns, mask_targets, pack_masks
 
@@ -47,15 +47,9 @@ def test_more_objects_than_slots_are_refused():
 
 
 def test_it_is_one_operator_on_meta():
-    class Record(TorchDispatchMode):
-        def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
-            seen.append(operator.name())
-            return operator(*args, **kwargs or {})
-
     runs = MaskRuns(*(tensor.to("meta") for tensor in pack_masks([SQUARE] * 4, 2)))
     objects, boxes = torch.zeros(5, device="meta").long(), torch.zeros(5, 4, device="meta")
-    seen = []
-    with Record():
+    with OperatorCounter() as counter:
         targets = mask_targets(runs, objects, boxes, (9, 9), (3, 4))
     assert (targets.shape, targets.dtype, targets.is_meta) == ((5, 3, 4), torch.float32, True)
-    assert [name for name in seen if name != "aten::detach"] == ["shiftvit_mm::mask_targets"]
+    assert counter.counts == {"mask_targets": 1}
