@@ -1,14 +1,16 @@
 """Time what a first and a second start of training spend on the data.
 
-python benchmarks/data_restart.py TASK [--images 10000 100000]
+python benchmarks/data_restart.py [FORMAT ...] [--images 10000 100000] [--keep DIR] [--second-only]
 """
 
 import argparse
 import io
 import json
 import os
+import shutil
 import tempfile
 import time
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -21,7 +23,7 @@ from shiftvit_mm.utils.config_files import load_config
 from shiftvit_mm.utils.paths import CONFIG_ROOT
 
 SIDE, CLASSES, OBJECTS, ONE_VALIDATED_IN = 32, 80, 7, 25
-RNG = np.random.default_rng(0)
+CLASS_LIST = "".join(f"class {n}\n" for n in range(CLASSES))
 
 
 def encoded(pixels, kind):
@@ -31,39 +33,90 @@ def encoded(pixels, kind):
 
 def write(path, content):
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_bytes(content)
+    path.write_bytes(content.encode() if isinstance(content, str) else content)
 
 
-def photo():
-    return encoded(RNG.integers(256, size=(SIDE, SIDE, 3)), "JPEG")
+@cache
+def photo(number):
+    return encoded(np.random.default_rng(number).integers(256, size=(SIDE, SIDE, 3)), "JPEG")
 
 
-def classification(root, split, numbers):
+def labels_of(number):
+    return [(number + k) % CLASSES for k in range(OBJECTS)]
+
+
+def class_folders(root, split, numbers):
     for n in numbers:
-        write(root / f"{split}/{n % CLASSES}/{n}.jpg", photo())
+        write(root / f"{split}/{n % CLASSES}/{n}.jpg", photo(n))
 
 
-def segmentation(root, split, numbers):
-    write(root / "classes.txt", "".join(f"class {n}\n" for n in range(CLASSES)).encode())
+def masks(root, split, numbers):
+    write(root / "classes.txt", CLASS_LIST)
+    files = [encoded(np.eye(SIDE) * label, "PNG") for label in range(CLASSES)]
     for n in numbers:
-        write(root / f"images/{split}/{n}.jpg", photo())
-        write(root / f"masks/{split}/{n}.png", encoded(np.eye(SIDE) * (n % CLASSES), "PNG"))
+        write(root / f"images/{split}/{n}.jpg", photo(n))
+        write(root / f"masks/{split}/{n}.png", files[n % CLASSES])
 
 
-def detection(root, split, numbers):
+def coco(root, split, numbers):
     shape = dict(bbox=[2, 2, 20, 20], area=200, segmentation=[[2, 2, 22, 2, 22, 22]])
     labels = dict(
         images=[dict(id=n, file_name=f"{n}.jpg", width=SIDE, height=SIDE) for n in numbers],
         categories=[dict(id=n, name=f"class {n}") for n in range(CLASSES)],
         annotations=[
-            dict(shape, id=n * OBJECTS + k, image_id=n, category_id=(n + k) % CLASSES)
+            dict(shape, id=n * OBJECTS + k, image_id=n, category_id=label)
             for n in numbers
-            for k in range(OBJECTS)
+            for k, label in enumerate(labels_of(n))
         ],
     )
-    write(root / f"annotations/instances_{split}.json", json.dumps(labels).encode())
+    write(root / f"annotations/instances_{split}.json", json.dumps(labels))
     for n in numbers:
-        write(root / f"{split}/{n}.jpg", photo())
+        write(root / f"{split}/{n}.jpg", photo(n))
+
+
+def yolo(root, split, numbers):
+    write(root / "classes.txt", CLASS_LIST)
+    for n in numbers:
+        rows = (f"{label} 0.1 0.1 0.7 0.1 0.7 0.7\n" for label in labels_of(n))
+        write(root / f"labels/{split}/{n}.txt", "".join(rows))
+        write(root / f"images/{split}/{n}.jpg", photo(n))
+
+
+def voc(root, split, numbers):
+    box = "<bndbox><xmin>2</xmin><ymin>2</ymin><xmax>22</xmax><ymax>22</ymax></bndbox>"
+    for n in numbers:
+        objects = (f"<object><name>class {label}</name>{box}</object>" for label in labels_of(n))
+        write(root / f"{split}/{n}.xml", f"<annotation>{''.join(objects)}</annotation>")
+        write(root / f"{split}/{n}.jpg", photo(n))
+
+
+def labelme(root, split, numbers):
+    shape = dict(shape_type="polygon", points=[[2, 2], [22, 2], [22, 22]])
+    for n in numbers:
+        shapes = [dict(shape, label=f"class {label}") for label in labels_of(n)]
+        labels = dict(shapes=shapes, imagePath=f"{n}.jpg", imageWidth=SIDE, imageHeight=SIDE)
+        write(root / f"{split}/{n}.json", json.dumps(labels))
+        write(root / f"{split}/{n}.jpg", photo(n))
+
+
+TASKS = {
+    class_folders: "classification",
+    masks: "segmentation",
+    **dict.fromkeys((coco, yolo, voc, labelme), "detection"),
+}
+WRITERS = {writer.__name__: writer for writer in TASKS}
+
+
+def generated(writer, count, folder):
+    """Return the dataset's folder, which is written only once."""
+    root, done = folder / "data", folder / "done"
+    if not done.exists():
+        validated = count // ONE_VALIDATED_IN
+        writer(root, "val", range(validated))
+        writer(root, "train", range(validated, count))
+        done.touch()
+        time.sleep(0.1)  # The newest files are never cached.
+    return root
 
 
 def start_seconds(task, root):
@@ -76,21 +129,29 @@ def start_seconds(task, root):
     return time.perf_counter() - start
 
 
+def report(name, count, folder, second_only):
+    task, root = task_named(TASKS[WRITERS[name]]), generated(WRITERS[name], count, folder)
+    os.environ["TORCH_HOME"] = str(folder / "cache")
+    if not second_only:
+        shutil.rmtree(folder / "cache", ignore_errors=True)
+    first, second = (start_seconds(task, root) for _ in range(2))
+    times = f"first {first:5.2f} s, " * (not second_only) + f"second {second:5.2f} s"
+    return f"{name:13} {count:7} images: {times}"
+
+
 def main():
-    writers = {writer.__name__: writer for writer in (classification, segmentation, detection)}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("task", choices=writers)
+    parser.add_argument("formats", nargs="*", choices=[[], *WRITERS], metavar="FORMAT")
     parser.add_argument("--images", type=int, nargs="+", default=[10_000, 100_000])
+    parser.add_argument("--keep", type=Path, help="where to keep the files and caches between runs")
+    parser.add_argument("--second-only", action="store_true", help="do not empty a kept cache")
     args = parser.parse_args()
-    for number, count in enumerate([200, *args.images]):
-        with tempfile.TemporaryDirectory() as folder:
-            os.environ["TORCH_HOME"], root = f"{folder}/cache", Path(folder, "data")
-            validated = count // ONE_VALIDATED_IN
-            writers[args.task](root, "val", range(validated))
-            writers[args.task](root, "train", range(validated, count))
-            first, second = (start_seconds(task_named(args.task), root) for _ in range(2))
-        if number:  # The smallest only imports modules.
-            print(f"{count:7} images: first {first:5.2f} s, second {second:5.2f} s", flush=True)
+    with tempfile.TemporaryDirectory() as temporary:
+        top = args.keep or Path(temporary)
+        for name in args.formats or WRITERS:
+            report(name, 200, top / f"{name}_200", False)  # This only imports modules.
+            for count in args.images:
+                print(report(name, count, top / f"{name}_{count}", args.second_only), flush=True)
 
 
 if __name__ == "__main__":

@@ -6,9 +6,14 @@ from ..errors import UserError
 from .findings import Findings
 from .images import MAX_ASPECT_RATIO, Header, check_image, read_raster
 from .parallel import map_files
+from .plain_pickle import storable
+from .probes import repeatable
 
 UNREADABLE = "images that cannot be read"
 AS_STORED = "images labelled before their EXIF rotation, which are read as stored"
+
+storable(Header)
+repeatable(check_image)
 
 
 def check_images(paths: Sequence[str], findings: Findings) -> list[Header | None]:
@@ -41,6 +46,7 @@ def find_damaged(paths: Sequence[str], findings: Findings) -> set[str]:
     return set(errors)
 
 
+@repeatable
 def _decode(path: str) -> None:
     read_raster(path)
 

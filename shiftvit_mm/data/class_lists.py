@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..errors import UserError
+from .listing import files_in
 from .text import MAX_CLASS_LIST_BYTES, clean_name, list_names, read_lines
 
 LIST_FILES = (
@@ -46,10 +47,10 @@ class ClassList(NamedTuple):
 
 
 def find_class_list(*folders: Path) -> ClassList | None:
-    for folder in filter(Path.is_dir, folders):
-        files = {path.name.lower(): path for path in folder.iterdir()}
+    for folder in folders:
+        files = {path.name.lower(): path for path in files_in(folder, LIST_FILES)}
         for name in LIST_FILES:
-            if name in files and files[name].is_file():
+            if name in files:
                 return read_class_list(files[name])
     return None
 

@@ -12,11 +12,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..errors import UserError
+from . import plain_pickle
 from .checks import find_damaged
 from .findings import Finding, Findings
 from .fingerprint import RECORD, Fingerprint, content_keys, label_key, name_key
 from .holdout import hold_out, near_copy_groups, photo_key
 from .images import Header
+from .plain_pickle import storable
 from .source import Source
 
 TRAINED = "images that are trained on, or identical to one that is"
@@ -29,7 +31,7 @@ class Sample(NamedTuple):
     """A checked image, with the size at which it is read.
 
     `labels` has the image's class, the class of each object, or each class in the mask. `target`
-    is the list of objects or the mask's path.
+    is the list of objects or the mask's path, as plain data.
     """
 
     path: str
@@ -41,6 +43,7 @@ class Sample(NamedTuple):
     image_id: int | str = 0
 
 
+@storable
 class Split:
     """Samples packed into one buffer, which loader workers share instead of copying."""
 
@@ -62,7 +65,7 @@ class Split:
 
     def __getitem__(self, index: int) -> Sample:
         start, end = self._offsets[index : index + 2]
-        return Sample(*pickle.loads(self._buffer[start:end]))
+        return Sample(*plain_pickle.loads(self._buffer[start:end]))
 
     def __iter__(self) -> Iterator[Sample]:
         return (self[index] for index in range(len(self)))
@@ -75,6 +78,7 @@ class Part(NamedTuple):
     findings: Findings
 
 
+@storable
 @dataclass(kw_only=True)
 class Corpus:
     """`standard` names the public dataset that this is a part of. Unless `named`, classes are

@@ -1,52 +1,67 @@
-"""Remember what was read from each file of a large dataset, until that file changes."""
+"""The files in which a start leaves what it read of a large dataset, for the next one."""
 
 import hashlib
-import inspect
 import os
-import pickle
+import sys
 import time
-from collections.abc import Callable, Sequence
+import zlib
 from contextlib import suppress
 from pathlib import Path
+from pickle import PicklingError
 from typing import Any
 
 import torch
 
 from ..utils.files import write_atomically
-from ..version import __version__
+from . import plain_pickle
 
-# A size, an inode and two times. Unlike the other time, no program can set the change time back.
-Stamp = tuple[int, int, int, int]
-Entries = dict[str, tuple[Stamp, Any]]
-
-
-def stamp(path: str) -> Stamp | None:
-    """None for a file that is missing, or so new that another write might leave the same stamp."""
-    try:
-        stat = os.stat(path)  # noqa: PTH116  (a Path costs more than the call)
-    except OSError:
-        return None
-    tick_ns = 5 * 10**7 if stat.st_ctime_ns % 10**7 else 2 * 10**9
-    if time.time_ns() - stat.st_ctime_ns < tick_ns:
-        return None
-    return stat.st_size, stat.st_ino, stat.st_mtime_ns, stat.st_ctime_ns
+# Reading fewer files is quicker than it is worth a cache.
+FEWEST_FILES = 1000
+_KEPT_SECONDS = 30 * 24 * 3600
+_PACKAGE = Path(__file__).parents[1]
+_READERS_CODE = ("data/**/*.py", "data/*.txt", "utils/*.py", "errors.py")
 
 
-def cache_file(read: Callable[..., Any], paths: Sequence[str]) -> Path:
-    """One file for each reader, version of its code, and folder."""
-    code = Path(inspect.getfile(read))
-    folder = os.path.commonpath([Path(pick(paths)).absolute() for pick in (min, max)])
-    identity = f"{__version__} {code} {code.stat().st_mtime_ns} {read.__name__} {folder}"
-    name = hashlib.sha256(os.fsencode(identity)).hexdigest()[:24]
-    return Path(torch.hub.get_dir()).parent / "shiftvit_mm" / f"{name}.pickle"
+def _software_digest() -> bytes:
+    """Of the readers' code, and of every installed library's version."""
+    # Importing setuptools adds a folder of its own copies.
+    folders = (Path(folder) for folder in sys.path if not str(folder).endswith("_vendor"))
+    libraries = {path.name for folder in folders for path in folder.glob("*.dist-info")}
+    digest = hashlib.sha256(ascii([sys.version, sys.getfilesystemencoding()]).encode())
+    digest.update(ascii(sorted(libraries)).encode())
+    for path in sorted(path for pattern in _READERS_CODE for path in _PACKAGE.glob(pattern)):
+        digest.update(path.read_bytes())
+    return digest.digest()
 
 
-def load_entries(path: Path) -> Entries:
-    with suppress(Exception):  # A missing or damaged cache costs only time.
-        return pickle.loads(path.read_bytes())
-    return {}
+# Taken at import: code that is edited afterwards is not the code that runs.
+_SOFTWARE = _software_digest()
 
 
-def save_entries(path: Path, entries: Entries) -> None:
-    with suppress(OSError), write_atomically(path, sync=False) as partial:
-        partial.write_bytes(pickle.dumps(entries))
+def cache_file(*identity: Any) -> Path:
+    name = hashlib.sha256(ascii(identity).encode()).hexdigest()[:24]
+    return Path(torch.hub.get_dir()).parent / "shiftvit_mm" / f"{name}.data"
+
+
+def load(path: Path) -> Any:
+    """Return None for a file that is missing, damaged or of other software."""
+    with suppress(Exception), path.open("rb") as file:
+        if file.read(len(_SOFTWARE)) == _SOFTWARE:
+            checksum, content = file.read(4), file.read()
+            return plain_pickle.loads(content) if checksum == _checksum(content) else None
+    return None
+
+
+def save(path: Path, value: Any) -> None:
+    """A cache that cannot be written costs only time. Old files make room."""
+    with suppress(OSError, PicklingError):
+        content = plain_pickle.dumps(value)
+        with write_atomically(path, sync=False) as partial, partial.open("wb") as file:
+            file.writelines([_SOFTWARE, _checksum(content), content])
+        for other in path.parent.glob("*.data"):
+            if time.time() - os.path.getmtime(other) > _KEPT_SECONDS:  # noqa: PTH204
+                other.unlink()
+
+
+def _checksum(content: bytes) -> bytes:
+    return zlib.crc32(content).to_bytes(4)

@@ -4,11 +4,13 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from .images import Header
+from .plain_pickle import storable
 
 Action = Literal["repaired", "dropped", "noted"]
 _MAX_EXAMPLES = 20
 
 
+@storable
 @dataclass
 class Finding:
     action: Action

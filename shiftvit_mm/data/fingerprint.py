@@ -15,6 +15,8 @@ import numpy as np
 
 from ..errors import UserError
 from .parallel import map_files
+from .plain_pickle import storable
+from .probes import repeatable
 
 # One for each image: keys of its content, its labels and its name.
 RECORD = np.dtype([("image", "<u8"), ("labels", "<u4"), ("name", "<u4")])
@@ -24,6 +26,7 @@ _JPEG_END_BYTES = 8192
 _LEAST_SHARED = 0.5
 
 
+@repeatable
 def content_key(path: str) -> int:
     """Hash a file. A JPEG's length and ends suffice, since any edit encodes its pixels anew."""
     try:
@@ -62,6 +65,7 @@ def _no_records() -> np.ndarray:
     return np.empty(0, RECORD)
 
 
+@storable
 @dataclass(frozen=True, eq=False)
 class Fingerprint:
     """A dataset's content, wherever it lies.
@@ -92,6 +96,12 @@ class Fingerprint:
     def val_digest(self) -> str:
         """Scores can be compared where this is the same."""
         return _digest(self.val)
+
+    @property
+    def exact_digest(self) -> str:
+        """Unlike `digest`, it tells every difference."""
+        parts = [hashlib.sha256(getattr(self, split).tobytes()).hexdigest() for split in _SPLITS]
+        return f"{parts} {self.is_own_split} {self.folder}"
 
     def to_meta(self) -> dict[str, Any]:
         records = {s: base64.b64encode(getattr(self, s).tobytes()).decode() for s in _SPLITS}

@@ -11,6 +11,7 @@ from PIL import Image
 
 from .images import open_image
 from .parallel import map_files
+from .probes import repeatable
 from .text import clean_name
 
 HELD_OUT_SHARE = 0.2
@@ -119,6 +120,7 @@ def _natural_order(name: str) -> str:
     return re.sub(r"\d+", lambda number: number[0].zfill(20), name)
 
 
+@repeatable
 def _thumbnail(path: str) -> bytes:
     with open_image(path) as image:
         image.draft("L", (_THUMBNAIL_SIDE, _THUMBNAIL_SIDE))

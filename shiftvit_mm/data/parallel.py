@@ -1,23 +1,22 @@
 """Read many files at once, which hides a slow disk and uses every core."""
 
-import inspect
 import multiprocessing
 import os
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from pathlib import Path
 from typing import Any, TypeVar
 
 import torch
 from torch.utils.data import DataLoader
 
 from ..errors import UserError
-from .file_cache import cache_file, load_entries, save_entries, stamp
+from . import file_cache
+from .probes import QUESTIONS, Stamp, attempt, current_recording, stamp
 
 T = TypeVar("T")
 
-_FEWEST_CACHED = 1000
 _CHUNK = 256
 _CHUNKS_WORTH_A_FORK = 4
 _MOST_THREADS = 8
@@ -32,30 +31,45 @@ def usable_cores() -> int:
 def map_files(read: Callable[[str], T], paths: Sequence[str]) -> list[T | UserError]:
     """Return `read` of each file, in order. A file that fails gives its error.
 
-    Where `read` is a module's own function, it must depend on that file alone: for a large dataset
-    its results are remembered between runs.
+    A `repeatable` function must depend on that file alone: for a large dataset its results are
+    remembered between runs. A file that failed is tried again at each start.
     """
-    is_plain_function = inspect.isfunction(read) and "<" not in read.__qualname__
-    if len(paths) < _FEWEST_CACHED or not is_plain_function:
-        return _read_all(read, paths)
-    file = cache_file(read, paths)
-    entries, stamps = load_entries(file), dict(zip(paths, _read_all(stamp, paths), strict=True))
-    unknown = [p for p, now in stamps.items() if p not in entries or entries[p][0] != now]
-    fresh = dict(zip(unknown, _read_all(read, unknown), strict=True))
-    kept: Any = {
+    if read not in QUESTIONS.values():
+        return read_all(read, paths)
+    record = current_recording()
+    new = [path for path in paths if path not in record.stamps]
+    stamps: Any = record.stamps
+    stamps.update(zip(new, read_all(stamp, new), strict=True))
+    is_large = len(paths) >= file_cache.FEWEST_FILES
+    results = _read_changed(read, paths, stamps) if is_large else read_all(read, paths)
+    for path, result in zip(paths, results, strict=True):
+        if isinstance(result, UserError):
+            record.answers[read.__name__, path] = result
+    return results
+
+
+def _read_changed(
+    read: Callable[[str], T], paths: Sequence[str], stamps: Mapping[str, Stamp | None]
+) -> list[T | UserError]:
+    folder = os.path.commonpath([Path(pick(paths)).absolute() for pick in (min, max)])
+    file = file_cache.cache_file(read.__name__, folder)
+    entries = file_cache.load(file) or {}
+    unknown = [path for path in paths if path not in entries or entries[path][0] != stamps[path]]
+    fresh = dict(zip(unknown, read_all(read, unknown), strict=True))
+    kept = {
         path: (stamps[path], result)
         for path, result in fresh.items()
         if stamps[path] and not isinstance(result, UserError)
     }
     if kept:
-        save_entries(file, entries | kept)
+        file_cache.save(file, entries | kept)
     return [fresh[path] if path in fresh else entries[path][1] for path in paths]
 
 
-def _read_all(read: Callable[[str], T], paths: Sequence[str]) -> list[T | UserError]:
+def read_all(read: Callable[[str], T], paths: Sequence[str]) -> list[T | UserError]:
     chunks = [paths[start : start + _CHUNK] for start in range(0, len(paths), _CHUNK)]
-    attempt = partial(_attempt, read)
-    return [result for chunk in _map_chunks(attempt, chunks) for result in chunk]
+    done = _map_chunks(lambda chunk: [attempt(read, path) for path in chunk], chunks)
+    return [result for chunk in done for result in chunk]
 
 
 def _map_chunks(work: Callable[[Any], T], chunks: Any) -> list[T]:
@@ -74,13 +88,3 @@ def _map_chunks(work: Callable[[Any], T], chunks: Any) -> list[T]:
         generator=torch.Generator(),
     )
     return list(loader)
-
-
-def _attempt(read: Callable[[str], T], paths: Sequence[str]) -> list[T | UserError]:
-    results: list[T | UserError] = []
-    for path in paths:
-        try:
-            results.append(read(path))
-        except UserError as error:
-            results.append(error.with_traceback(None))
-    return results

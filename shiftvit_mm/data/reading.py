@@ -1,14 +1,14 @@
 """Recognise a folder's format, and read a dataset in it."""
 
+from functools import partial
 from pathlib import Path
 
 from ..errors import UserError
-from ..utils.gc import gc_paused
 from .corpus import Corpus
 from .formats import FORMATS
 from .formats.registry import Match, formats_of, match_formats
 from .formats.unsupported import refuse_unsupported
-from .listing import cached_listings
+from .remembered import remembered
 from .source import UNSPLIT, Source, split_named, subfolders
 
 DEMO_HINT = "To try it on generated data, run `make demo` or `shiftvit-mm demo`."
@@ -19,8 +19,16 @@ def find_source(folder: Path, task: str | None, notes: list[str], *, val_only: b
     root = folder.expanduser().absolute()
     if not root.is_dir():
         raise UserError(f"There is no folder {folder}. {expected_layouts(task)}")
-    with cached_listings():
-        found = _matching_formats(root, task)
+    arguments = root, task, val_only
+    source, remarks = remembered(partial(_recognise, folder, *arguments), *arguments)
+    notes += remarks
+    return source
+
+
+def _recognise(
+    folder: Path, root: Path, task: str | None, val_only: bool
+) -> tuple[Source, list[str]]:
+    found, notes = _matching_formats(root, task), []
     if not found:
         raise UserError(f"No labelled images were recognised in {folder}. {expected_layouts(task)}")
     tasks = sorted({match.format.task for match in found})
@@ -44,7 +52,7 @@ def find_source(folder: Path, task: str | None, notes: list[str], *, val_only: b
     source = Source.from_splits(data_format.name, root, splits, val_only=val_only)
     if "test" in splits and splits["test"] not in source.locations.values():
         notes.append("The test split is not used, since there is a validation split.")
-    return source
+    return source, notes
 
 
 def _matching_formats(root: Path, task: str | None) -> list[Match]:
@@ -88,5 +96,4 @@ def read_corpus(source: Source) -> Corpus:
         for path in filter(None, (location.labels, location.images, location.listing)):
             if not Path(path).exists():
                 raise missing_data(data_format.task, path)
-    with gc_paused(), cached_listings():
-        return data_format.read(source)
+    return remembered(partial(data_format.read, source), source.identity)

@@ -5,13 +5,15 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Callable, Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from ..errors import UserError
 from .fingerprint import Fingerprint
-from .listing import is_litter, is_our_output
+from .listing import folder_names
+from .plain_pickle import storable
+from .probes import is_folder
 
 UNSPLIT = ""
 _SPLIT_OF_WORD = {
@@ -32,6 +34,7 @@ _FILLER = "(?:sets?|data|dataset|split|images?|imgs?|files|folder|dir|seg|obj)*"
 _SPLIT_NAME = re.compile(f"{_FILLER}({'|'.join([*_SPLIT_OF_WORD, *_SPLIT_OF_RARE_WORD])}){_FILLER}")
 
 
+@storable
 @dataclass(frozen=True)
 class Location:
     """One split.
@@ -52,6 +55,7 @@ class Location:
         return {key: value for key, value in asdict(self).items() if value or key != "split"}
 
 
+@storable
 @dataclass(frozen=True)
 class Source:
     """A dataset in a registered `format`.
@@ -86,6 +90,12 @@ class Source:
     def digest(self) -> str:
         """Tells one folder from another in a checkpoint, without naming it."""
         return hashlib.sha256(os.fsencode(os.path.realpath(self.root))).hexdigest()[:16]
+
+    @property
+    def identity(self) -> tuple[Any, ...]:
+        """All that reading it depends on, but for the files."""
+        trained_on = self.trained_on and self.trained_on.exact_digest
+        return replace(self, trained_on=None), trained_on, self.digest
 
     def to_config(self) -> dict[str, Any]:
         train, val = (where and where.to_config() for where in (self.train, self.val))
@@ -129,7 +139,7 @@ def plainest(paths: list[Path]) -> list[Path]:
     def rank(path: Path) -> tuple[bool, bool]:
         words = _words(path.stem)
         is_rare = any(word in _SPLIT_OF_RARE_WORD for word in words)
-        return is_rare, path.is_dir() and "".join(words) not in _SPLIT_OF_WORD
+        return is_rare, is_folder(path) and "".join(words) not in _SPLIT_OF_WORD
 
     best = min(map(rank, paths))
     return [path for path in paths if rank(path) == best]
@@ -157,12 +167,4 @@ def _words(name: str) -> list[str]:
 
 
 def subfolders(folder: Path) -> list[Path]:
-    try:
-        names = [entry.name for entry in os.scandir(folder) if entry.is_dir()]
-    except OSError as error:
-        raise UserError(f"The folder {folder} cannot be read: {error.strerror}.") from error
-    return [
-        folder / name
-        for name in sorted(names)
-        if not (is_litter(name) or is_our_output(folder / name))
-    ]
+    return [folder / name for name in folder_names(folder)]

@@ -4,11 +4,14 @@ import csv
 import json
 import os
 import unicodedata
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from ..errors import UserError, listed
 from .images import StrPath
+from .probes import distrust, watch
 
 MAX_ANNOTATION_BYTES = 4 * 2**30
 # For the labels of one image. labelme's hold the image too.
@@ -16,16 +19,25 @@ MAX_LABEL_FILE_BYTES = 128 * 2**20
 MAX_CLASS_LIST_BYTES = 2**20
 
 
-def read_bytes(path: StrPath, limit: int = MAX_ANNOTATION_BYTES) -> bytes:
+@contextmanager
+def _opened(path: StrPath) -> Iterator[BinaryIO]:
+    watch(path)
     try:
-        if Path(path).stat().st_size > limit:
+        with open(path, "rb") as file:  # noqa: PTH123  (a Path costs as much as this)
+            yield file
+    except OSError as error:
+        distrust(path)
+        raise UserError(f"{path} cannot be read: {error.strerror}.") from error
+
+
+def read_bytes(path: StrPath, limit: int = MAX_ANNOTATION_BYTES) -> bytes:
+    with _opened(path) as file:
+        if os.fstat(file.fileno()).st_size > limit:
             size = f"{limit >> 30} GiB" if limit >> 30 else f"{limit >> 20} MiB"
             raise UserError(
                 f"{path} is larger than {size}, the limit for a file of its kind. Use a part of it."
             )
-        return Path(path).read_bytes()
-    except OSError as error:
-        raise UserError(f"{path} cannot be read: {error.strerror}.") from error
+        return file.read()
 
 
 def read_text(path: StrPath, limit: int = MAX_ANNOTATION_BYTES) -> str:
@@ -63,15 +75,13 @@ def read_table(path: StrPath) -> list[list[str]]:
 
 def peek(path: StrPath, size: int = 4096) -> bytes:
     """Return both ends of a file, in which to look for ASCII words whatever its encoding."""
+    watch(path)
     if not Path(path).is_file():
         return b""
-    try:
-        with Path(path).open("rb") as file:
-            head = file.read(size)
-            file.seek(max(len(head), os.fstat(file.fileno()).st_size - size))
-            return (head + file.read()).replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe").strip()
-    except OSError as error:
-        raise UserError(f"{path} cannot be read: {error.strerror}.") from error
+    with _opened(path) as file:
+        head = file.read(size)
+        file.seek(max(len(head), os.fstat(file.fileno()).st_size - size))
+        return (head + file.read()).replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe").strip()
 
 
 def clean_name(name: str) -> str:

@@ -33,8 +33,8 @@ for job in json.loads(sys.argv[1]):
     shiftvit_mm.train(**job, launcher="pytorch")
 
 # The first process checks a dataset's files, and the second reads what it found.
-from shiftvit_mm.data import images, parallel
-parallel._FEWEST_CACHED, opened, identify = 1, [], images._identify
+from shiftvit_mm.data import file_cache, images
+file_cache.FEWEST_FILES, opened, identify = 1, [], images._identify
 images._identify = lambda file: opened.append(file.name) or identify(file)
 try:
     shiftvit_mm.train(**job | dict(work_dir=job["work_dir"] + "2", iters=0), launcher="pytorch")

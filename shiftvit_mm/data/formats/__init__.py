@@ -9,3 +9,4 @@ __all__ = ["FORMATS", "Format", "register_format"]
 
 for _module in pkgutil.iter_modules(__path__):
     import_module(f"{__name__}.{_module.name}")
+BUILT_IN_FORMATS = dict(FORMATS)

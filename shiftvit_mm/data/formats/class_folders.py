@@ -21,7 +21,7 @@ from ..checks import check_images
 from ..class_lists import ClassList, find_class_list
 from ..corpus import Corpus, Part, Sample
 from ..findings import Findings
-from ..listing import IMAGE_FOLDERS, has_images, image_names
+from ..listing import IMAGE_FOLDERS, files_in, has_images, image_names
 from ..source import UNSPLIT, Location, Source, by_split, split_in, split_named, subfolders
 from ..text import clean_name, list_names, on_disk, read_lines
 from .mask_folders import holds_masks
@@ -46,7 +46,7 @@ def find(root: Path) -> dict[str, Location]:
     found = {
         split: Location(str(splits[split])) for split in splits if has_classes and counts[split]
     }
-    for split, path in by_split(sorted(root.glob("meta/*.txt"))).items():
+    for split, path in by_split(files_in(root / "meta", ".txt")).items():
         if split != "test" or _LIST_LINE.fullmatch(next(iter(read_lines(path)), "")):
             found[split] = Location(str(splits.get(split, root)), str(path))
     others = [path.name for path in folders if path not in splits.values() and has_images(path)]

@@ -1,13 +1,12 @@
 """Find COCO annotation files, and index one by image and category."""
 
-import os
 import re
 from collections import defaultdict
 from pathlib import Path
 from typing import Any, Literal
 
 from ...errors import UserError
-from ..listing import is_litter
+from ..listing import files_in
 from ..source import UNSPLIT, Location, plainest, split_in, subfolders
 from ..text import clean_name, list_names, peek, read_json
 
@@ -55,9 +54,7 @@ def _annotation_folders(folder: Path) -> list[Path]:
 
 
 def _json_files(folder: Path) -> list[Path]:
-    names = sorted(os.listdir(folder))  # noqa: PTH208  (folders can be huge)
-    wanted = (name for name in names if name.lower().endswith(".json") and not is_litter(name))
-    return [folder / name for name in wanted if not name.startswith(_OTHER_TASKS)]
+    return [path for path in files_in(folder, ".json") if not path.name.startswith(_OTHER_TASKS)]
 
 
 def _kind(path: Path) -> Literal["coco", "empty", "other"]:

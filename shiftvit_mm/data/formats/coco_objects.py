@@ -12,6 +12,7 @@ from hotcoco import mask as rle
 
 from ...utils.rle import Rle
 from ..findings import Findings
+from ..plain_pickle import storable
 
 Box = tuple[float, float, float, float]
 # Polygons are float64 bytes, a quarter of the memory of Python's lists.
@@ -21,6 +22,7 @@ _MIN_OUTLINE_IOU = 0.5
 _SLACK = 2.0
 
 
+@storable
 class CocoObject(NamedTuple):
     """The box is x, y, width and height, as in the file."""
 

@@ -11,6 +11,7 @@ from ...errors import UserError
 from ..checks import check_images, is_upright
 from ..corpus import Corpus, Part, Sample
 from ..findings import Findings
+from ..plain_pickle import storable
 from ..source import Source
 from .coco_files import Id, as_id
 from .coco_objects import CocoObject, ObjectReader, corners_of, in_pixels
@@ -40,6 +41,7 @@ class LabelledImage(NamedTuple):
     annotations: list[dict[str, Any]]
 
 
+@storable
 @dataclass(kw_only=True)
 class DetectionCorpus(Corpus):
     """A sample's target is a list of `CocoObject` fields. Its labels leave out the crowds.

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from ...errors import UserError
 from ..listing import IMAGE_FOLDERS, image_names
+from ..probes import is_file
 from ..source import split_in
 from ..text import on_disk, path_parts
 
@@ -76,7 +77,7 @@ class ImageIndex:
                 paths.append(f"{self._folder}/{best}")
             else:
                 outside = Path(self._folder, on_disk(name))
-                paths.append(str(outside) if os.path.isfile(outside) else None)  # noqa: PTH113
+                paths.append(str(outside) if is_file(outside) else None)
         return paths
 
     def _affinities(self, annotation_file: str) -> dict[str, int]:

@@ -10,6 +10,7 @@ from .. import standards
 from ..corpus import Corpus
 from ..findings import Findings
 from ..listing import image_names
+from ..probes import is_file, is_folder
 from ..source import Location, Source, by_split, subfolders
 from ..text import read_table
 from .class_folders import Entry, Key, fill_entries, in_folders
@@ -27,9 +28,9 @@ def find(root: Path) -> dict[str, Location]:
         for depth in range(len(_IMAGES.parts))
         if root.parts[-depth - 1 :] == _IMAGES.parts[: depth + 1]
     ]
-    if not (top := next((path for path in tops if (path / _TABLE).is_file()), None)):
+    if not (top := next((path for path in tops if is_file(path / _TABLE)), None)):
         return {}
-    folders = by_split(subfolders(top / _IMAGES if (top / _IMAGES).is_dir() else root))
+    folders = by_split(subfolders(top / _IMAGES if is_folder(top / _IMAGES) else root))
     if "val" not in folders:
         return {}
     train = {"train": Location(str(folders["train"]))} if "train" in folders else {}

@@ -29,8 +29,9 @@ from ..checks import check_images, is_upright
 from ..class_lists import ClassList, find_class_list
 from ..corpus import Corpus, Part, Sample
 from ..findings import Findings
-from ..listing import IMAGE_FOLDERS, first_image, has_images, image_names
+from ..listing import IMAGE_FOLDERS, files_in, first_image, has_images, image_names
 from ..parallel import map_files
+from ..plain_pickle import storable
 from ..source import UNSPLIT, Location, Source, by_split, split_named, subfolders
 from ..text import clean_name, path_parts, read_lines
 from .mask_values import (
@@ -61,6 +62,7 @@ _PUBLIC_FOLDERS = dict(ADE20K="/ADEChallengeData2016/annotations/", VOC="/VOCdev
 _CLASS_COUNTS = dict(ADE20K=151, VOC=21)
 
 
+@storable
 @dataclass(kw_only=True)
 class MaskCorpus(Corpus):
     coding: MaskCoding
@@ -82,7 +84,7 @@ def find(root: Path) -> dict[str, Location]:
     images, masks = (by_split(subfolders(folder)) for folder in pair)
     if splits := [split for split in images if split in masks and has_images(masks[split])]:
         return {split: Location(str(images[split]), str(masks[split])) for split in splits}
-    listings = by_split(sorted(root.glob("ImageSets/Segmentation/*.txt")))
+    listings = by_split(files_in(root / "ImageSets/Segmentation", ".txt"))
     found = {split: Location(*map(str, (*pair, path))) for split, path in listings.items()}
     return found or {UNSPLIT: Location(*map(str, pair))}
 

@@ -12,6 +12,8 @@ from ...errors import UserError
 from ..class_lists import ClassList
 from ..classes import BINARY_CLASSES
 from ..images import open_image
+from ..plain_pickle import storable
+from ..probes import probe, repeatable
 
 IGNORED = 255
 MAX_UNNAMED_CLASSES = 64
@@ -23,6 +25,7 @@ _VISIBLE_GAP = 16
 _MASKS_TRIED_FOR_SMOOTHING = 8
 
 
+@storable
 class MaskScan(NamedTuple):
     """What one mask file holds. `colours` has the code of each palette index in use."""
 
@@ -32,6 +35,7 @@ class MaskScan(NamedTuple):
     colours: dict[int, int]
 
 
+@storable
 @dataclass(frozen=True)
 class MaskCoding:
     """`labels` maps codes to labels. With `by_colour`, a palette index stands for its colour."""
@@ -68,6 +72,7 @@ class Classes(NamedTuple):
     colours: list[list[int]] | None = None
 
 
+@repeatable
 def scan_mask(path: str) -> MaskScan:
     with open_image(path) as image:
         if image.format == "JPEG":
@@ -154,6 +159,7 @@ def smoothed_classes(scans: list[MaskScan], listed: ClassList | None) -> Classes
     return Classes(names, MaskCoding({code: int(2 * code > top) for code in codes}))
 
 
+@probe
 def looks_like_mask(path: str) -> bool:
     """Tell a mask from a photo by its few values."""
     try:

@@ -14,6 +14,7 @@ from hotcoco import mask as rle
 
 from ...errors import UserError
 from ..corpus import Corpus, Sample, Split
+from ..plain_pickle import storable
 from ..source import Location, Source
 from .coco_objects import CocoObject, as_rle, coco_segmentation, corners_of
 from .detection_corpus import IGNORE, PLACEHOLDERS, DetectionCorpus
@@ -24,6 +25,7 @@ from .registry import Format, Match, formats_of, match_formats, register_format
 _BACKGROUND = "background"
 
 
+@storable
 @dataclass(frozen=True)
 class _Painter(MaskCoding):
     def read(self, target: Any) -> np.ndarray:

@@ -10,6 +10,7 @@ from pathlib import Path
 from ...errors import UserError
 from ..corpus import Corpus
 from ..findings import Findings
+from ..probes import is_file
 from ..source import UNSPLIT, Location, Source, by_split, subfolders
 from ..text import clean_name, list_names, peek, read_table
 from .class_folders import Entry, Key, fill_entries
@@ -24,7 +25,7 @@ _UNLABELLED = "Unlabeled"
 
 
 def find(root: Path) -> dict[str, Location]:
-    folders = [path for path in (root, *subfolders(root)) if (path / _TABLE).is_file()]
+    folders = [path for path in (root, *subfolders(root)) if is_file(path / _TABLE)]
     if not any(_HEADER.search(peek(path / _TABLE)) for path in folders):
         return {}
     splits = {UNSPLIT: root} if root in folders else by_split(folders)

@@ -7,6 +7,7 @@ from ...errors import UserError
 from ..class_lists import find_class_list, read_class_list
 from ..findings import Findings
 from ..listing import image_names
+from ..probes import is_file
 from ..source import UNSPLIT, Location, Source, by_split, subfolders
 from .mask_folders import MaskCorpus, Pairs, pair_files, read_masks
 from .registry import Format, register_format
@@ -34,7 +35,7 @@ def _stem(name: str) -> str:
 
 def read(source: Source) -> MaskCorpus:
     paths = [Path(where.images, _CLASS_LIST) for where in source.locations.values()]
-    lists = [read_class_list(path) for path in paths if path.is_file()]
+    lists = [read_class_list(path) for path in paths if is_file(path)]
     if lists and lists[0][1:] != lists[-1][1:]:
         raise UserError(f"{paths[0]} and {paths[1]} list different classes. Export both together.")
     listed = lists[0] if lists else find_class_list(Path(source.root))

@@ -13,7 +13,6 @@ they name, and its `download` is never run. The classes are its `names` or a cla
 order, or else the numbers.
 """
 
-import os
 import re
 from collections import defaultdict
 from functools import partial
@@ -26,6 +25,7 @@ from ...errors import UserError
 from ..class_lists import LIST_FILES, ClassList, read_class_list
 from ..findings import Findings
 from ..listing import file_names, image_names
+from ..probes import is_file, is_folder
 from ..source import Source, split_named
 from ..text import MAX_CLASS_LIST_BYTES, clean_name, path_parts, peek, read_lines, read_text
 from .coco_objects import are_fractions, from_polygons, from_rectangle
@@ -121,7 +121,7 @@ def _listed_splits(root: Path, stems: Tails) -> Splits:
             entries = value if isinstance(value, list) else [value]
             for entry in entries if (split := split_named(key)) else []:
                 where = isinstance(entry, str) and _resolve(entry, settings.get("path"), path)
-                if where and where.is_file():
+                if where and is_file(where):
                     add_list(splits, split, where, stems)
                 elif where:
                     folder = where.relative_to(root)
@@ -143,7 +143,7 @@ def _resolve(entry: str, base: Any, settings_file: Path) -> Path | None:
     shortest = 1 if len(parts) < 2 or not split_named(parts[-2]) else 2
     tails = (parts[start:] for start in range(len(parts) - shortest + 1))
     paths = (settings_file.parent.joinpath(*tail) for tail in tails)
-    return next(filter(os.path.exists, paths), None)
+    return next((path for path in paths if is_file(path) or is_folder(path)), None)
 
 
 def _parse(path: str, findings: Findings, names: dict[int, str] | None, is_pose: bool) -> Labels:
