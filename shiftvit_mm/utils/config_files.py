@@ -50,7 +50,7 @@ def load_config(config: ConfigSource, options: Mapping[str, Any] | None = None) 
     for key in options or {}:
         check_key(cfg, key)
     try:
-        cfg.merge_from_dict(dict(options or {}))
+        cfg.merge_from_dict(copy.deepcopy(dict(options or {})))  # Merging pops `_delete_`.
     except (AssertionError, KeyError, TypeError) as error:
         raise UserError(f"--cfg-options do not fit the config: {error}") from error
     return cfg

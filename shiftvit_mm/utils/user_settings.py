@@ -23,6 +23,7 @@ class UserSettings:
         bases: The configs that it builds on, nearest first.
         text: The user's own config files.
         shipped: The files of ours or a library's that it is, or builds on directly.
+        edits: For each base, the text and the overrides that the user has laid over it.
     """
 
     options: Mapping[str, Any] = field(default_factory=dict)
@@ -30,6 +31,7 @@ class UserSettings:
     bases: tuple[Mapping[str, Any], ...] = ()
     text: str = ""
     shipped: tuple[Path, ...] = ()
+    edits: tuple["UserSettings", ...] = ()
 
     def sets(self, key: str) -> bool:
         """Whether the user gives `key` a value, even the one that it would inherit."""
@@ -65,9 +67,13 @@ def user_settings(
         if any(base.get(key, value) != value for base in flat.values())
         or (inherited and key not in inherited)
     }
-    text = "\n".join(path.read_text(encoding="utf-8") for path in own)
-    changed |= flatten(options)
-    return UserSettings(options, changed, tuple(bases.values()), text, tuple(shipped))
+    texts = [path.read_text(encoding="utf-8") if path in own else "" for path in pending]
+    given = flatten(options, skip=["_delete_"])
+    changed |= given
+    above = ("\n".join(texts[: pending.index(path)]) for path in bases)
+    edits = tuple(UserSettings(options, given, text=text) for text in above)
+    text = "\n".join(filter(None, texts))
+    return UserSettings(options, changed, tuple(bases.values()), text, tuple(shipped), edits)
 
 
 def _read(path: Path) -> Mapping[str, Any]:

@@ -26,6 +26,7 @@ from ...utils.user_settings import UserSettings
 from ..distributed import main_process_first, process_group
 from ..work_dir.changes import differences
 from ..work_dir.folders import broadcast_path
+from .data_paths import settle_data_paths
 from .resuming import require_same_data
 from .run import TestRun
 from .settings import check_overrides_hold, check_settings
@@ -67,6 +68,8 @@ def resolve_test(
         raise UserError("--tta needs tta_model and tta_pipeline, which this config lacks.")
     check_settings(cfg, flags.settings)
     _apply_validation_overrides(cfg, flags.settings.options)
+    if not flags.data:
+        settle_data_paths(cfg, flags.settings)
     cfg.update(asked_for(dict(image_size=flags.image_size, tile=flags.tile)))
     with (
         process_group(cfg, flags.launcher, flags.device) as device,

@@ -32,6 +32,7 @@ from ..spec import TrainingSpec
 from ..work_dir.checkpoints import CheckpointStore
 from ..work_dir.folders import lock_work_dir
 from .backbone_swap import fit_to_our_backbone
+from .data_paths import settle_data_paths
 from .fine_tuning import fit_plan, fitted_image_size, plan_run, recipe_to_fit
 from .memory import largest_micro_batch
 from .plan import Plan, check_batch_statistics, checkpoint_hook
@@ -93,6 +94,8 @@ def resolve_training(
         spec: The task's part for the engine.
     """
     check_settings(cfg, flags.settings)
+    if not flags.data:
+        settle_data_paths(cfg, flags.settings)
     drop_stock_slips(cfg, flags.settings)
     fit_to_our_backbone(cfg, flags.settings)
     _apply_flags(cfg, flags)
