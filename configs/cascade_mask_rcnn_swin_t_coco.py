@@ -2,7 +2,7 @@ _base_ = ["_base_/cascade_mask_rcnn.py", "_base_/backbones/swin_t.py", "_base_/c
 
 model = dict(
     backbone=dict(
-        _base_.backbone, drop_path_rate=0.1, pad_small_map=True, init_cfg=_base_.imagenet_weights
+        _base_.backbone, drop_path_rate=0.0, pad_small_map=True, init_cfg=_base_.imagenet_weights
     ),
     neck=dict(in_channels=_base_.channels),
 )

@@ -33,7 +33,8 @@ optim_wrapper = dict(
 train_cfg = dict(by_epoch=False, max_iters=160_000, val_interval=16_000)
 param_scheduler = [
     dict(type="LinearLR", by_epoch=False, start_factor=1e-6, end=1500),
-    dict(type="PolyLR", by_epoch=False, power=1.0, eta_min=0.0, begin=1500),
+    # As in mmcv 1, the decay runs from the first step, and the warm-up scales it.
+    dict(type="PolyLR", by_epoch=False, power=1.0, eta_min=0.0),
 ]
 default_hooks = dict(checkpoint=dict(type="CheckpointHook", by_epoch=False, interval=16_000))
 log_processor = dict(by_epoch=False)

@@ -8,6 +8,5 @@ auto_scale_lr = dict(base_batch_size=2048)
 optim_wrapper = dict(optimizer=dict(lr=2e-3))
 train_cfg = dict(max_epochs=400)
 param_scheduler = [
-    dict(type="LinearLR", start_factor=5e-4, end=5, convert_to_iter_based=True),
-    dict(type="CosineAnnealingLR", eta_min=1e-5, begin=5, convert_to_iter_based=True),
+    dict(type="shiftvit_mm.WarmupCosineLR", warmup_epochs=5, start_factor=5e-4, eta_min=1e-5)
 ]

@@ -18,7 +18,6 @@ optim_wrapper = dict(
 )
 train_cfg = dict(by_epoch=True, max_epochs=300, val_interval=1)
 param_scheduler = [
-    dict(type="LinearLR", start_factor=1e-3, end=20, convert_to_iter_based=True),
-    dict(type="CosineAnnealingLR", eta_min=1e-5, begin=20, convert_to_iter_based=True),
+    dict(type="shiftvit_mm.WarmupCosineLR", warmup_epochs=20, start_factor=1e-3, eta_min=1e-5)
 ]
 visualizer = dict(type="UniversalVisualizer", vis_backends=[dict(type="LocalVisBackend")])

@@ -1,12 +1,13 @@
-"""Optimizer construction whose per-tensor rules compose, in as few groups as they allow."""
+"""The recipes' optimizer, whose per-tensor rules compose, and their cosine schedule."""
 
+import math
 from typing import Any
 
-from mmengine.optim import DefaultOptimWrapperConstructor
+from mmengine.optim import CosineAnnealingLR, DefaultOptimWrapperConstructor
 from torch import nn
 
 from ..errors import UserError, did_you_mean
-from ..registry import OPTIM_WRAPPER_CONSTRUCTORS
+from ..registry import OPTIM_WRAPPER_CONSTRUCTORS, PARAM_SCHEDULERS
 from ..utils.console import say
 
 _POSITION_TENSORS = ("relative_position_bias_table", "pos_embed", "cls_token")
@@ -92,3 +93,40 @@ def _check_rules(rules: dict[str, Any], group_settings: set[str]) -> None:
                 f"paramwise_cfg.custom_keys.{key}.{name} would have no effect. Give lr_mult, "
                 "decay_mult or a setting of the optimizer."
             )
+
+
+@PARAM_SCHEDULERS.register_module()
+class WarmupCosineLR(CosineAnnealingLR):
+    """timm's schedule: a cosine over the whole run, whose start a linear warm-up replaces.
+
+    The rate moves once an epoch.
+
+    Args:
+        optimizer: The optimizer, or its wrapper.
+        warmup_epochs: The length of the warm-up.
+        start_factor: The first epoch's share of the full rate.
+        epochs: How many lie between `begin` and `end`, where those count steps.
+        **options: mmengine's `eta_min`, `begin`, `end` and `by_epoch`.
+    """
+
+    def __init__(
+        self,
+        optimizer: Any,
+        warmup_epochs: int,
+        start_factor: float,
+        epochs: int | None = None,
+        **options: Any,
+    ) -> None:
+        if unused := options.keys() & {"T_max", "eta_min_ratio"}:
+            raise UserError(f"WarmupCosineLR has no {min(unused)}. Set its end and eta_min.")
+        self.warmup_epochs, self.start_factor, self.epochs = warmup_epochs, start_factor, epochs
+        super().__init__(optimizer, **options)
+
+    def _get_value(self) -> list[float]:
+        epochs = self.epochs or self.T_max
+        epoch = self.last_step * epochs // self.T_max
+        if epoch < self.warmup_epochs:
+            share = self.start_factor + (1 - self.start_factor) * epoch / self.warmup_epochs
+            return [rate * share for rate in self.base_values]
+        share = (1 + math.cos(math.pi * epoch / epochs)) / 2
+        return [self.eta_min + (rate - self.eta_min) * share for rate in self.base_values]

@@ -67,6 +67,7 @@ OVERRIDES = {
     "MLflowBackend._init_env",
     "RPNHead._init_layers",
     "UPerHead._forward_feature",
+    "WarmupCosineLR._get_value",
 }
 DOCUMENTED_BY_PYTHON = {"_fields", "_make", "_replace"}
 

@@ -44,7 +44,7 @@ def test_a_smaller_batch_sees_the_same_images_at_a_lower_rate():
     for request in (dict(batch_size=4), dict(auto_scale_lr=True)):
         plan = make_plan(recipe(ADE), 20210, 2, **request)
         assert (plan.batch_size, plan.steps, plan.lr) == (4, 640_000, 1.5e-5)
-        assert plan.schedulers[0]["end"] == plan.schedulers[1]["begin"] == 6000
+        assert [scheduler["end"] for scheduler in plan.schedulers] == [6000, 640_000]
 
 
 def test_a_shorter_run_validates_sooner():
@@ -73,7 +73,10 @@ def test_a_small_run_reaches_its_rate_and_its_saved_config_repeats_it(
 
     assert plan.steps == iters
     assert plan.batch_size <= max(images, 2 * processes)
-    assert max(rates[: iters // 4 + 1]) == pytest.approx(plan.lr) == max(rates)
+    # Where the decay runs from the first step, it has taken a little by the warm-up's end.
+    peak = max(rates[: iters // 4 + 1])
+    assert peak == pytest.approx(max(rates))
+    assert (1 if name == COCO else 0.95) - 1e-6 < peak / plan.lr < 1 + 1e-6
     plan.write_into(cfg)
     assert make_plan(cfg, images, processes) == plan
 

@@ -8,6 +8,7 @@ import torch
 from bundled_configs import bundled_config
 from mmengine.optim import OptimWrapper, build_optim_wrapper
 from mmengine.registry import PARAM_SCHEDULERS
+from timm.scheduler import CosineLRScheduler
 
 from shiftvit_mm.engine.resolve.plan import make_plan
 from shiftvit_mm.engine.work_dir.changes import recipe_changes
@@ -99,13 +100,7 @@ def test_baselines_keep_their_batch_on_one_gpu(name, batch):
 @pytest.mark.parametrize(
     ("name", "images", "expected"),
     [
-        # Fewer images make an epoch 100 or 500 steps, so that the whole schedule can be walked.
-        (
-            "shift_t_imagenet",
-            100 * 1024,
-            {0: 1e-6, 1000: 5.005e-4, 2000: 1e-3, 16000: 5.05e-4, 29999: 1e-5},
-        ),
-        ("deit_b_40_imagenet", 50 * 2048, {250: 2e-3, 10125: 1.005e-3, 19999: 1e-5}),
+        # Fewer images make an epoch 500 steps, so that the whole schedule can be walked.
         (
             "mask_rcnn_swin_t_coco",
             500 * 16,
@@ -116,12 +111,38 @@ def test_baselines_keep_their_batch_on_one_gpu(name, batch):
             500 * 16,
             {500: 1e-4, 13499: 1e-4, 13500: 1e-5, 16499: 1e-5, 16500: 1e-6},
         ),
-        ("upernet_swin_t_ade20k", 20210, {750: 3e-5, 1500: 6e-5, 41125: 4.5e-5}),
+        ("upernet_swin_t_ade20k", 20210, {750: 2.986e-5, 1500: 5.944e-5, 40000: 4.5e-5}),
     ],
 )
 def test_learning_rate_at_chosen_steps(name, images, expected):
     rates = learning_rates(make_plan(config(name), images, 8), expected)
     assert rates == pytest.approx(list(expected.values()), rel=2e-3)
+
+
+def timms_rates(lr, epochs, warmup):
+    """With the warm-up's first rate and the cosine's last that both papers' scripts default to."""
+    optimizer = torch.optim.SGD([torch.zeros(1)], lr=lr)
+    cosine = CosineLRScheduler(optimizer, epochs, 1e-5, warmup_t=warmup, warmup_lr_init=1e-6)
+    return [cosine.step(epoch) or optimizer.param_groups[0]["lr"] for epoch in range(epochs)]
+
+
+@pytest.mark.filterwarnings("ignore:Detected call of")
+@pytest.mark.parametrize(
+    "name",
+    [
+        name
+        for name, row in read_rows().items()
+        if row.dataset.name == "imagenet" and "resnet" not in name
+    ],
+)
+def test_the_rate_in_every_epoch_is_timms(name):
+    lr, epochs, warmup = (2e-3, 400, 5) if "deit" in name else (1e-3, 300, 20)
+    expected = timms_rates(lr, 90 if "scheme" in name else epochs, warmup)
+    if "sgd" in name:  # Its rate is our own choice, and only scales the curve.
+        expected = [400 * rate for rate in expected[:warmup]]
+    plan = make_plan(config(name), 3 * config(name).auto_scale_lr.base_batch_size, 8)
+    rates = learning_rates(plan, range(3 * len(expected)))
+    assert rates == pytest.approx([rate for rate in expected for _ in range(3)], rel=1e-12)
 
 
 def is_norm_or_table(name, tensor):
@@ -213,7 +234,8 @@ def test_drop_path(name):
     imagenet |= dict(shift_b=0.6, shift_b_light=0.5, swin_t=0.2, swin_s=0.3, swin_b=0.5)
     backbone = (read_rows()[name].starts_from or name).removesuffix("_imagenet")
     size = backbone.split("_")[1]
-    coco = dict(t=0.2 if "_3x_" in name else 0.1, s=0.2, b=0.3)[size]
+    tiny_1x = 0 if name.startswith("cascade") else 0.1
+    coco = dict(t=0.2 if "_3x_" in name else tiny_1x, s=0.2, b=0.3)[size]
     expected = dict(imagenet=imagenet[backbone], coco=coco, ade20k=0.3)
     assert config(name).model.backbone.drop_path_rate == expected[name.rpartition("_")[2]]
 

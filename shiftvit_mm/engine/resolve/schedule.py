@@ -12,7 +12,7 @@ from ...utils.config import type_of
 
 _KNOWN = re.compile(
     "(Linear|QuadraticWarmup|Constant|MultiStep|Step|CosineAnnealing|CosineRestart|Poly|"
-    "Exponential|OneCycle)(LR|Momentum|ParamScheduler|WeightDecay)"
+    "Exponential|OneCycle|WarmupCosine)(LR|Momentum|ParamScheduler|WeightDecay)"
 )
 _WARMUPS = ("Linear", "QuadraticWarmup", "Constant")
 _LONGEST_WARMUP_SHARE = 0.1
@@ -63,6 +63,8 @@ def schedulers_in_steps(
             new["gamma"] **= 1 / (steps_per_epoch if by_epoch else steps_per_iter)
         if _family(new) == "OneCycle":
             _fit_cycle(new)
+        if _family(new) == "WarmupCosine":
+            _fit_epochs(new, steps_per_epoch if by_epoch else 1)
         if "LR" in type_of(new) or new.get("param_name") == "lr":
             for key in filter(new.get, ("eta_min", "eta_max")):
                 new[key] = np.multiply(new[key], lr_scale).tolist()
@@ -78,6 +80,14 @@ def _fit_cycle(cycle: dict[str, Any]) -> None:
     cycle["end"] = min(cycle["end"], cycle["begin"] + length)
     if cycle.get("pct_start", 0.3) * length == 1:
         cycle["pct_start"] = 0.999 / length
+
+
+def _fit_epochs(cosine: dict[str, Any], steps_per_epoch: float) -> None:
+    """It keeps the recipe's epochs, however many steps each takes. One step is no warm-up."""
+    steps = cosine["end"] - cosine["begin"]
+    cosine["epochs"] = cosine.get("epochs") or max(1, round(steps / steps_per_epoch))
+    if cosine.get("warmup_epochs", 0) * steps <= cosine["epochs"]:
+        cosine["warmup_epochs"] = 0
 
 
 def _family(scheduler: Mapping[str, Any]) -> str:
