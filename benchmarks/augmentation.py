@@ -3,17 +3,17 @@
 python benchmarks/augmentation.py upernet_shift_t_ade20k ADE20K_FOLDER --batch-size 16
 python benchmarks/augmentation.py shift_t_imagenet IMAGENET_FOLDER --batch-size 128
 
-The time is that of making a batch and placing it in shared memory: the median of the rounds.
+A worker's time is that of making a batch and placing it in shared memory. Each figure is the median
+of the rounds.
 """
 
 import argparse
 import pickle
-import statistics
 import time
-from itertools import islice
 from multiprocessing.reduction import ForkingPickler
 
 import cv2
+import numpy as np
 import torch
 from mmengine.registry import DATASETS
 
@@ -26,14 +26,16 @@ from shiftvit_mm.tasks import task_of
 from shiftvit_mm.utils.config_files import load_config
 
 CPU = torch.device("cpu")
+PARTS = ("Worker", "Data preprocessor, on this CPU")
 
 
-def milliseconds(loader, micro_batch):
+def milliseconds(loader, preprocessor, micro_batch):
+    """For each image: the worker's time, and the preprocessor's."""
     start = time.process_time()
     sent = ForkingPickler.dumps(loader[micro_batch])
-    spent = time.process_time() - start
-    pickle.loads(sent)  # This releases the shared memory.
-    return 1e3 * spent / len(micro_batch.indices)
+    loaded = time.process_time()
+    preprocessor(pickle.loads(sent)[1], True)
+    return 1e3 * np.diff([start, loaded, time.process_time()]) / len(micro_batch.indices)
 
 
 def main():
@@ -53,18 +55,18 @@ def main():
         dataset = DATASETS.build(data.bind(cfg.train_dataloader.dataset))
         model = build_model(cfg)
     plan = make_plan(cfg, len(dataset), 1, iters=args.rounds, batch_size=args.batch_size)
-    loaders = []
+    sides = []
     for cfg.augment_on_device in (False, True):
         augment_on_device(model, cfg, CPU)
         preprocessor = model.data_preprocessor
-        loaders.append(
-            TrainLoader(dataset, cfg.train_dataloader, plan, 0, CPU, False, preprocessor)
-        )
-    micro_batches = islice(loaders[0].sampler, args.rounds)
-    rounds = [[milliseconds(loader, each) for loader in loaders] for each in micro_batches]
-    before, after = map(statistics.median, zip(*rounds, strict=True))
-    print(f"Moved: {', '.join(loaders[1].moved_steps())}")
-    print(f"{before:.2f} ms in the workers, {after:.2f} ms with those moved: {after / before:.0%}")
+        loader = TrainLoader(dataset, cfg.train_dataloader, plan, 0, CPU, False, preprocessor)
+        sides.append((loader, preprocessor))
+    rounds = [
+        [milliseconds(*side, micro_batch) for side in sides] for micro_batch in loader.sampler
+    ]
+    print(f"Moved: {', '.join(loader.moved_steps())}")
+    for part, (before, after) in zip(PARTS, np.median(rounds, axis=0).T, strict=True):
+        print(f"{part}: {before:.2f} ms, and {after:.2f} ms once moved ({after / before:.0%})")
 
 
 if __name__ == "__main__":

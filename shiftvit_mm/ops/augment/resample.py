@@ -74,20 +74,28 @@ def resample(
         kernel: The interpolation.
         dtype: That of the products.
     """
-    count, height, width = len(starts), extents[0].length, extents[1].length
-    heights, widths = (axis[:, :1].long() for axis in axes)
-    rows = torch.arange(height, device=pixels.device).minimum(heights - 1)
-    # Past a source's own edges this reads other bytes, whose weights are zero.
-    sources = pixels.unfold(0, 3 * width, 1)[starts[:, None] + 3 * widths * rows]
-    planes = sources.view(count, height, width, 3).mT
-    planes = planes.to(dtype, memory_format=torch.contiguous_format).view(count, -1, width)
     down, across = (_matrix(*pair, kernel, dtype) for pair in zip(axes, extents, strict=True))
-    planes = planes @ across.mT
+    planes = _sources(pixels, starts, axes, extents, dtype) @ across.mT
     if kernel.antialias:  # Pillow keeps bytes between the two passes.
         planes.round_().clamp_(0, 255)
-    images = (down @ planes.view(count, height, -1)).round_().clamp_(0, 255)
+    images = (down @ planes.view(len(starts), extents[0].length, -1)).round_().clamp_(0, 255)
     images = images.unflatten(2, (3, -1)).transpose(1, 2)
     return images.to(torch.uint8, memory_format=torch.contiguous_format)
+
+
+def _sources(
+    pixels: Tensor,
+    starts: Tensor,
+    axes: tuple[Tensor, Tensor],
+    extents: tuple[Extent, Extent],
+    dtype: torch.dtype,
+) -> Tensor:
+    """(N, rows x 3, columns). Past a source's own edges lie other bytes, whose weights are zero."""
+    heights, widths = (axis[:, :1].long() for axis in axes)
+    rows = torch.arange(extents[0].length, device=pixels.device).minimum(heights - 1)
+    sources = pixels.unfold(0, 3 * extents[1].length, 1)[starts[:, None] + 3 * widths * rows]
+    planes = sources.unflatten(2, (-1, 3)).mT
+    return planes.to(dtype, memory_format=torch.contiguous_format).flatten(1, 2)
 
 
 def _matrix(axis: Tensor, extent: Extent, kernel: Filter, dtype: torch.dtype) -> Tensor:

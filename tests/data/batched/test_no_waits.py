@@ -1,39 +1,54 @@
-"""The recipes' transforms run on `meta`, where no value can be read."""
+"""A recipe's whole step, transforms included, runs on `meta`, where no value can be read."""
+
+from unittest.mock import patch
 
 import pytest
 import torch
-from batched_pairs import Pair, photos
+from batched_pairs import Photos, photos
+from mmengine.optim import build_optim_wrapper
 from probes import OperatorCounter
 
+from shiftvit_mm.data.batched import augment_on_device
+from shiftvit_mm.engine.loops.loader import TrainLoader
 from shiftvit_mm.engine.loops.prefetch import on_device
-from shiftvit_mm.engine.loops.sampler import seed_everything
+from shiftvit_mm.engine.loops.sampler import MicroBatch
+from shiftvit_mm.engine.loops.step import TrainStep
+from shiftvit_mm.engine.resolve.plan import make_plan
+from shiftvit_mm.models.build import build_model, library_scope
 from shiftvit_mm.utils.config_files import load_config
 
 META = torch.device("meta")
+MIXUP_SEED, CUTMIX_SEED = 0, 1
 
 
-def recipe(config):
-    cfg = load_config(config)
-    steps = [s for s in cfg.train_dataloader.dataset.pipeline[:-1] if "Load" not in s["type"]]
-    options = {k: v for k, v in cfg.data_preprocessor.items() if k in ("mean", "std")}
-    if cfg.model.train_cfg:
-        options["batch_augments"] = cfg.model.train_cfg
-    return Pair(cfg.default_scope, steps, photos((30, 200), (60, 50)), **options), len(steps)
-
-
+# At these sizes every kind of edit is drawn. A smaller batch runs fewer.
 @pytest.mark.parametrize(
-    ("config", "batch_size"), [("upernet_shift_t_ade20k", 24), ("shift_t_imagenet", 256)]
+    ("config", "quick", "batch_size"),
+    [("upernet_shift_t_ade20k", "upernet", 16), ("shift_t_imagenet", "classifier", 256)],
 )
-def test_a_recipe_needs_no_wait_and_no_more_operators_for_more_images(config, batch_size):
-    pair, steps = recipe(config)
-    assert len(pair.ours[0].moved_steps()) == steps == 4
-    preprocessor, counts = pair.ours[1].to(META), []
-    for size, seed in ((batch_size, 0), (2 * batch_size, 0), (2, 1)):
-        [batch] = on_device([pair.load(pair.ours, seed, [0, 1] * (size // 2))], META)
-        seed_everything(seed)  # Mixup for 0, and cutmix for 1.
-        with OperatorCounter() as counter:
-            outputs = preprocessor(batch, True)
-        assert outputs["inputs"].is_meta
-        assert counter.uploads == 0
-        counts.append(counter.counts)
-    assert counts[0] == counts[1]
+def test_a_step_needs_no_wait_and_no_more_operators_for_more_images(config, quick, batch_size):
+    recipe = load_config(config)
+    cfg = load_config(f"quick/{quick}", {"model.backbone.arch.depths": (1, 1, 1, 1)})
+    cfg.model.train_cfg, cfg.augment_on_device = recipe.model.train_cfg, True
+    steps = [step for step in recipe.train_pipeline if not step["type"].startswith("Load")]
+    with library_scope(cfg):
+        dataset = Photos(photos((30, 200), (60, 50)), steps, cfg.default_scope)
+        model = build_model(cfg)
+        augment_on_device(model, cfg, META)
+        step = TrainStep(model.to(META), build_optim_wrapper(model, cfg.optim_wrapper), 1, None)
+    plan = make_plan(cfg, len(dataset), 1)
+    loader = TrainLoader(
+        dataset, cfg.train_dataloader, plan, 0, META, False, model.data_preprocessor
+    )
+    assert len(loader.moved_steps()) == len(steps) - 1
+
+    def count(images, seed):
+        batches = list(on_device([loader[MicroBatch([0, 1] * (images // 2), 0, seed)]], META))
+        with OperatorCounter() as counter, patch("torch.optim.adam._device_dtype_check_for_fused"):
+            step.update(step.accumulate(batches))
+        return counter
+
+    count(batch_size, CUTMIX_SEED)  # The optimizer makes its state, and the heads their caches.
+    few, many = count(batch_size, MIXUP_SEED), count(2 * batch_size, MIXUP_SEED)
+    assert few.counts == many.counts
+    assert many.uploads == count(batch_size, CUTMIX_SEED).uploads == 0

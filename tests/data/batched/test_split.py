@@ -14,6 +14,8 @@ from mmpretrain.models import ClsDataPreprocessor
 
 from shiftvit_mm.data.batched import augment_on_device
 from shiftvit_mm.data.batched.pending import MOST_SHRINKING
+from shiftvit_mm.data.images import UnreadableImageError
+from shiftvit_mm.engine.loops.sampler import MicroBatch
 from shiftvit_mm.errors import UserError
 
 IMAGES = photos(*[(40, 48)] * 4)
@@ -143,3 +145,14 @@ def test_only_a_gpu_takes_the_steps_unless_the_config_says(setting, device, move
     assert hasattr(model.data_preprocessor, "packer") == moves
     with pytest.raises(UserError, match="True or False"):
         augment_on_device(model, Config(dict(augment_on_device="no")), torch.device(device))
+
+
+def test_another_image_stands_in_for_an_unreadable_one():
+    def read(results):
+        if results["gt_label"] == 1:
+            raise UnreadableImageError("1.jpg", "is damaged.")
+        return results
+
+    micro_batch, batch = Pair("mmpretrain", [read, CROP], IMAGES).ours[0][MicroBatch([0, 1], 0, 0)]
+    assert batch["labels"].tolist() == [[0], [2]]
+    assert micro_batch.unreadable == ("1.jpg is damaged.",)
