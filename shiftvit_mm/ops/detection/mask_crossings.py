@@ -11,7 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-# Columns at a time. The first fit a CPU's cache. The second take 0.4 GB, and are more than 100
+# Columns at a time. The first fit a CPU's cache. The second take 0.5 GB, and are more than 100
 # masks have in a photo 8000 pixels wide.
 _CPU_COLUMNS, _GPU_COLUMNS = 2**13, 2**20
 # Pixels of the masks that are drawn together. A CPU draws each alone, within its own box.
