@@ -10,6 +10,7 @@ from mmengine import Config
 from mmengine.dataset import Compose, pseudo_collate
 from mmengine.optim import OptimWrapper, build_optim_wrapper
 
+from ..engine.loops.loader import collate_function
 from ..engine.loops.sampler import MicroBatch
 from ..engine.loops.step import TrainStep
 from ..models.build import build_model, library_scope, use_compact_outputs
@@ -82,9 +83,10 @@ class ModelStep:
         train_step = TrainStep(self.model, optimizer, 1, self.dtype)
         images = torch.randint(256, (shape[0], 3, *shape[1:]), dtype=torch.uint8)
         sample = self.workload.label_image(shape[1:])
+        collate = collate_function({}, self.model.data_preprocessor)
 
         def train() -> Any:
-            batch = dict(inputs=list(images), data_samples=[copy.deepcopy(sample) for _ in images])
+            batch = collate([dict(inputs=x, data_samples=copy.deepcopy(sample)) for x in images])
             if self.stock:
                 return self.model.train_step(batch, optimizer)["loss"]
             gradient = train_step.accumulate([(MicroBatch([], 0, 0), batch)])

@@ -8,7 +8,7 @@ from mmengine.structures import InstanceData
 from torch import Tensor, nn
 
 from ..models.head_layers import roi_stages
-from ..ops.transfer import send
+from ..ops.transfers import send
 from .spec import Size
 
 # A COCO photo has about this many objects, and a trained model some good proposals for each.

@@ -19,14 +19,14 @@ from detector_twins import (
     varied,
 )
 from head_checks import assert_near, losses_and_gradients
-from mmdet.models.task_modules import RandomSampler
 from mmdet.structures.mask import encode_mask_results
 from mmengine.dataset import pseudo_collate
 
+from shiftvit_mm.benchmark.check_gpu.detectors import fixed_sampling
 from shiftvit_mm.compat.mmcv_ops import has_compiled_extension
 from shiftvit_mm.errors import UserError
 from shiftvit_mm.models import head_layers
-from shiftvit_mm.models.detection import sampling, use_rle_masks
+from shiftvit_mm.models.detection import use_rle_masks
 from shiftvit_mm.models.detection.padded import GroundTruth
 from shiftvit_mm.ops.detection import rows
 from shiftvit_mm.utils.config import as_list
@@ -38,14 +38,9 @@ def models(request):
 
 
 @pytest.fixture(autouse=True)
-def fixed_sampling(monkeypatch):
-    """Both sides take the first candidates, in place of a random draw."""
-
-    def falling_keys(candidates):
-        return torch.linspace(1, 0, candidates.shape[1]).expand(candidates.shape)
-
-    monkeypatch.setattr(sampling, "random_keys", falling_keys)
-    monkeypatch.setattr(RandomSampler, "random_choice", lambda self, gallery, num: gallery[:num])
+def no_random_draws():
+    with fixed_sampling():
+        yield
 
 
 @pytest.fixture(params=["as_on_a_cpu", "as_on_a_gpu"])

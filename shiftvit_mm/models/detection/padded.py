@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from ...ops.detection.mask_targets import MaskRuns, pack_masks
-from ...ops.transfer import send
+from ...ops.transfers import send
 
 
 class GroundTruth(NamedTuple):

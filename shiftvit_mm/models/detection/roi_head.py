@@ -14,7 +14,7 @@ from ...errors import UserError
 from ...ops.detection.boxes import delta2bbox
 from ...ops.detection.rows import Rows
 from ...ops.dispatch import autocast
-from ...ops.transfer import send
+from ...ops.transfers import send
 from ...registry import MODELS
 from ..head_layers import roi_stages
 from .mask_head import FCNMaskHead

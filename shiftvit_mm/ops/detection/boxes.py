@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..transfer import send
+from ..transfers import send
 
 _MAX_LOG_RATIO = math.log(1000 / 16)
 
