@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from shiftvit_mm.benchmark.check_gpu import compare, run, speed, training, workers
+from shiftvit_mm.benchmark.check_gpu import compare, detectors, run, speed, training, workers
 from shiftvit_mm.benchmark.check_gpu.compare import judge
 from shiftvit_mm.benchmark.check_gpu.plan import FULL, REHEARSAL
 from shiftvit_mm.cli import main
@@ -44,6 +44,15 @@ def test_training_must_be_twice_as_fast_as_the_compiled_baseline():
     for ms, passed in ((19, False), (20, True)):
         rows = {"fused": dict(ms=10), "baseline+compile": dict(ms=ms)}
         assert speed._judge_goal(speed._TRAINING_GOALS[0], rows, FULL)["passed"] is passed
+
+
+@pytest.mark.parametrize("shift", [0, 2])
+def test_the_detectors_check_fails_on_misplaced_rois(shift, monkeypatch):
+    from shiftvit_mm.models.detection import roi_extractor
+
+    pool, offsets = roi_extractor.roi_align, torch.tensor([0, shift, 0, shift, 0])
+    monkeypatch.setattr(roi_extractor, "roi_align", lambda x, r, *rest: pool(x, r + offsets, *rest))
+    assert detectors.check_detectors(REHEARSAL)["passed"] is (shift == 0)
 
 
 @pytest.mark.parametrize("fault", [None, "reversed", "lost"])

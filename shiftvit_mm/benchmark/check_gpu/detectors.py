@@ -30,7 +30,7 @@ def check_detectors(plan: Plan) -> Verdict:
 
 def _check(name: str, plan: Plan) -> Verdict:
     cfg = load_config(name)
-    workload, (count, height, width) = task_of(cfg).workload, plan.timed_shapes[-1]
+    workload, (count, height, width) = task_of(cfg).workload, plan.detector_shape
     torch.manual_seed(0)
     models: list[Any] = [build_model(cfg), build_model(with_stock_heads(cfg))]
     weights = copy.deepcopy(models[0].state_dict())
@@ -58,7 +58,7 @@ def _check(name: str, plan: Plan) -> Verdict:
     return dict(passed=not failed, failed=failed, errors=errors)
 
 
-def _step(model: Any, batch: dict[str, Any], dtype: str = "fp32") -> dict[str, Tensor]:
+def _step(model: Any, batch: dict[str, Any], dtype: str | None = None) -> dict[str, Tensor]:
     """The losses, and the gradient of each part of the model."""
     torch.manual_seed(0)
     model.zero_grad()

@@ -20,6 +20,8 @@ class Plan:
     huge_elements: int
     photo_size: tuple[int, int]  # Masks are pasted into it, as many as `detections`.
     detections: int
+    detectors: tuple[str, ...]
+    detector_shape: Shape
     training_steps: int
     rounds: int
     steps_per_round: int
@@ -48,6 +50,8 @@ FULL = Plan(
     huge_elements=2**31,
     photo_size=(4000, 8000),
     detections=100,
+    detectors=("mask_rcnn_shift_t_coco", "cascade_mask_rcnn_shift_t_coco"),
+    detector_shape=(2, 480, 640),
     training_steps=200,
     rounds=5,
     steps_per_round=3,
@@ -65,6 +69,8 @@ REHEARSAL = Plan(
     huge_elements=2**8,
     photo_size=(40, 80),
     detections=2,
+    detectors=("quick/mask_rcnn_shapes",),
+    detector_shape=(2, 64, 96),
     training_steps=10,
     rounds=1,
     steps_per_round=1,

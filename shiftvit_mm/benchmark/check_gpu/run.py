@@ -18,7 +18,7 @@ from ...ops.kernels import support
 from ...utils.files import write_json
 from ..machine import describe_machine
 from ..report import Report
-from . import accuracy, integration, masks, sanitizer, training
+from . import accuracy, detectors, integration, masks, sanitizer, training
 from .compare import Verdict
 from .plan import FULL, REHEARSAL, Plan
 from .speed import COMPILED_MODELS, EAGER_MODELS, Comparison, Row, SpeedCase
@@ -27,6 +27,7 @@ from .workers import describe_failure, run_check
 _PARALLEL_CHECKS = {
     "sanitizer": sanitizer.check_sanitizer,
     "training": training.check_training,
+    "detectors": detectors.check_detectors,
     "compile": integration.check_compile,
     "repeatable": integration.check_repeatable,
     "with_cp": integration.check_with_cp,
