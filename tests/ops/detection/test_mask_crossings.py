@@ -42,7 +42,8 @@ def test_any_box_pastes_as_by_resampling_in_chunks_of_any_size(threshold, seed, 
     masks, limits = torch.rand(10, *cells), torch.tensor(size[::-1])
     corners, extents = (torch.rand(10, 2) * 1.4 - 0.4) * limits, torch.rand(10, 2) * limits
     extents[0, 0] = extents[1, 1] = 0
-    extents[2] = torch.tensor([-0.7, -0.9])
+    corners[2:4] = 0.8  # Boxes that run backwards over the first pixel's centre.
+    extents[2, 0] = extents[3, 1] = -0.9
     boxes = torch.cat([corners, corners + extents], dim=1)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(mask_crossings, "_CPU_COLUMNS", 20 + group**3)
