@@ -33,7 +33,8 @@ class Conv2d(nn.Conv2d):
     def forward(self, x: Tensor) -> Tensor:
         plain = self.stride == self.dilation == (1, 1) and self.groups == 1
         if plain and self.padding_mode == "zeros" and not is_capturing():
-            if (self.kernel_size, self.padding) == ((3, 3), (1, 1)):
+            # Off a CPU this gains nothing, and an in-place ReLU on its view costs three copies.
+            if (self.kernel_size, self.padding) == ((3, 3), (1, 1)) and is_eager_cpu(x):
                 return to_nchw(conv3x3(to_nhwc(x).contiguous(), self.weight, self.bias))
             if (self.kernel_size, self.padding) == ((1, 1), (0, 0)):
                 return to_nchw(linear(to_nhwc(x), self.weight.flatten(1), self.bias))
