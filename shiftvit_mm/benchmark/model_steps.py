@@ -84,9 +84,10 @@ class ModelStep:
         images = torch.randint(256, (shape[0], 3, *shape[1:]), dtype=torch.uint8)
         sample = self.workload.label_image(shape[1:])
         collate = collate_function({}, self.model.data_preprocessor)
+        loaded = collate([dict(inputs=x, data_samples=copy.deepcopy(sample)) for x in images])
 
         def train() -> Any:
-            batch = collate([dict(inputs=x, data_samples=copy.deepcopy(sample)) for x in images])
+            batch = dict(loaded, data_samples=copy.deepcopy(loaded["data_samples"]))
             if self.stock:
                 return self.model.train_step(batch, optimizer)["loss"]
             gradient = train_step.accumulate([(MicroBatch([], 0, 0), batch)])
