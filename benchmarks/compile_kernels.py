@@ -4,6 +4,7 @@ Prints the compiler's reports, and exits with 1 if a kernel does not fit a card'
 
 python benchmarks/compile_kernels.py
 python benchmarks/compile_kernels.py --capabilities 90 --presets tiny --dtype float16
+python benchmarks/compile_kernels.py --presets  # Only the detectors' kernels.
 """
 
 import argparse
@@ -11,6 +12,8 @@ import re
 import subprocess
 import sys
 import tempfile
+from functools import partial
+from itertools import product
 from typing import NamedTuple
 from unittest import mock
 
@@ -18,7 +21,7 @@ import torch
 import triton
 
 from shiftvit_mm.models.shiftvit import PRESETS
-from shiftvit_mm.ops.kernels import launch
+from shiftvit_mm.ops.kernels import launch, matching, nms, roi_align
 
 # What one program may use, by compute capability.
 SHARED_KB = {80: 163, 86: 99, 89: 99, 90: 227, 100: 227, 120: 99}
@@ -74,6 +77,20 @@ def run_stage(channels, hidden, group, dtype, size=(2, 200, 336)):
     launch.image_norm_backward(x, x, moments, bias2[0])
 
 
+def run_box_ops(dtype, images=2, count=1000, size=(200, 336), all_bins=((7, 7), (14, 14))):
+    """Launch matching, NMS and both passes of RoIAlign, as Mask R-CNN does."""
+    with torch.device("meta"):
+        boxes, valid = torch.empty(images, count, 4), torch.empty(images, count, dtype=torch.bool)
+        rois, levels = torch.empty(count, 5), torch.empty(count, dtype=torch.long)
+        maps = [torch.empty(images, *size, 256, dtype=dtype)] * 4
+    matching.match_boxes(boxes[:1].expand_as(boxes), valid, boxes, valid, 0.3, 1e-6)
+    matching.match_boxes(boxes, valid, boxes, valid, None, 1e-6)
+    nms.nms(boxes, valid, 0.7, 1000)
+    for bins in all_bins:
+        pooled = roi_align.roi_align(maps, rois, levels, [0.25] * 4, bins)
+        roi_align.roi_align_backward(pooled, rois, levels, [0.25] * 4, maps)
+
+
 def read_report(kernel):
     with tempfile.NamedTemporaryFile() as cubin:
         cubin.write(kernel.asm["cubin"])
@@ -102,18 +119,22 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     add = parser.add_argument
     add("--capabilities", nargs="+", type=int, choices=SHARED_KB, default=SHARED_KB)
-    add("--presets", nargs="+", choices=PRESETS, default=PRESETS)
+    add("--presets", nargs="*", choices=PRESETS, default=PRESETS)
     add("--dtype", choices=["bfloat16", "float16"], default="bfloat16")
     args = parser.parse_args()
     dtype, too_large = getattr(torch, args.dtype), 0
-    print("card", "channels", "hidden", *Report._fields, "fits", sep="\t")
-    for capability in args.capabilities:
-        for sizes in stage_sizes(args.presets):
-            for kernel in compile_launches(capability, lambda s=sizes: run_stage(*s, dtype)):
-                report = read_report(kernel)
-                fits = report.fits(capability)
-                too_large += not fits
-                print(f"sm_{capability}", *sizes[:2], *report, fits, sep="\t", flush=True)
+    works = {
+        f"{sizes[0]}, hidden {sizes[1]}": partial(run_stage, *sizes, dtype)
+        for sizes in stage_sizes(args.presets)
+    }
+    works |= {f"boxes, {each}": partial(run_box_ops, each) for each in (dtype, torch.float32)}
+    print("card", "case", *Report._fields, "fits", sep="\t")
+    for capability, (case, work) in product(args.capabilities, works.items()):
+        for kernel in compile_launches(capability, work):
+            report = read_report(kernel)
+            fits = report.fits(capability)
+            too_large += not fits
+            print(f"sm_{capability}", case, *report, fits, sep="\t", flush=True)
     print(f"Triton {triton.__version__}: {too_large} kernels do not fit.")
     return int(too_large > 0)
 

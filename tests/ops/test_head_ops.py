@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-import torchvision
 from head_checks import assert_near, with_gradients
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -15,7 +14,6 @@ from shiftvit_mm.errors import UserError
 from shiftvit_mm.models.detection.mask_pasting import paste_bitmaps, paste_rles
 from shiftvit_mm.models.head_layers import Conv2d, to_nchw, to_nhwc
 from shiftvit_mm.ops import upsampled, winograd
-from shiftvit_mm.ops.detection.roi_align import roi_align
 from shiftvit_mm.ops.sparse_matmul import bilinear_matrix, sparse_matmul
 
 CPU = torch.device("cpu")
@@ -76,21 +74,6 @@ def test_wide_layers_take_winograd_and_stay_accurate():
 def test_conv_layer_equals_torchs(options):
     layer, x = Conv2d(4, 6, **options), torch.randn(2, 4, 9, 7)
     assert_near(layer(x), torch.nn.Conv2d.forward(layer, x))
-
-
-@given(seeds, sides, sides, st.sampled_from([(7, 7), (14, 14), (2, 3)]))
-def test_roi_align_equals_torchvisions(seed, height, width, bins):
-    torch.manual_seed(seed)
-    x = torch.randn(2, height, width, 3, dtype=torch.float64)
-    boxes = torch.cat([random_boxes(9, 4 * width, 4 * height), torch.tensor([[1.0, 1, 1, 3]])])
-    boxes[0] = torch.tensor([0, 0, 4 * width, 4 * height])
-    rois = torch.cat([torch.randint(2, (10, 1)), boxes], dim=1).double()
-
-    def reference(x):
-        return to_nhwc(torchvision.ops.roi_align(to_nchw(x), rois, bins, 0.25, 0, aligned=True))
-
-    ours = with_gradients(lambda x: roi_align([x], rois, torch.zeros(10).long(), [0.25], bins), x)
-    assert_near(ours, with_gradients(reference, x), 1e-6)
 
 
 @given(st.lists(st.tuples(sides, sides), min_size=2, max_size=4), st.booleans())

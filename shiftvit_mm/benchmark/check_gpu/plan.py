@@ -10,6 +10,20 @@ Shape = tuple[int, int, int]
 
 
 @dataclass(frozen=True)
+class BoxSizes:
+    """A detector's batch. The counts are for each image."""
+
+    images: int
+    size: tuple[int, int]
+    channels: int
+    anchors: int
+    objects: int  # In the first image. The others have 0, 1, 2 and so on.
+    proposals: int
+    classes: int
+    rois: int
+
+
+@dataclass(frozen=True)
 class Plan:
     device: str
     dtypes: tuple[str, ...]  # Errors are checked in each. All else uses the first.
@@ -22,6 +36,7 @@ class Plan:
     detections: int
     detectors: tuple[str, ...]
     detector_shape: Shape
+    boxes: BoxSizes
     training_steps: int
     rounds: int
     steps_per_round: int
@@ -52,6 +67,9 @@ FULL = Plan(
     detections=100,
     detectors=("mask_rcnn_shift_t_coco", "cascade_mask_rcnn_shift_t_coco"),
     detector_shape=(2, 480, 640),
+    boxes=BoxSizes(
+        16, (800, 1344), 256, anchors=268569, objects=500, proposals=2000, classes=80, rois=512
+    ),
     training_steps=200,
     rounds=5,
     steps_per_round=3,
@@ -71,6 +89,7 @@ REHEARSAL = Plan(
     detections=2,
     detectors=("quick/mask_rcnn_shapes",),
     detector_shape=(2, 64, 96),
+    boxes=BoxSizes(2, (24, 32), 4, anchors=99, objects=3, proposals=70, classes=3, rois=4),
     training_steps=10,
     rounds=1,
     steps_per_round=1,

@@ -18,7 +18,7 @@ from ...ops.kernels import support
 from ...utils.files import write_json
 from ..machine import describe_machine
 from ..report import Report
-from . import accuracy, detectors, integration, masks, sanitizer, training
+from . import accuracy, boxes, detectors, integration, masks, sanitizer, training
 from .compare import Verdict
 from .plan import FULL, REHEARSAL, Plan
 from .speed import COMPILED_MODELS, EAGER_MODELS, Comparison, Row, SpeedCase
@@ -35,7 +35,7 @@ _PARALLEL_CHECKS = {
     "cuda_graph": integration.check_cuda_graph,
     "masks": masks.check_masks,
 }
-PARTS = ("errors", *_PARALLEL_CHECKS, "speed", "large")
+PARTS = ("errors", *_PARALLEL_CHECKS, "speed", "boxes", "large")
 _SHARE_BEFORE_TIMING = 0.6
 # Each of the many processes would otherwise take every core.
 _SHARING_CORES = {"OMP_NUM_THREADS": "1", "TORCHINDUCTOR_COMPILE_THREADS": "4"}
@@ -150,5 +150,7 @@ def _run(plan: Plan, only: Sequence[str], pool: ThreadPoolExecutor, outcome: Out
             rows, verdicts = [], {str(comparison.case): describe_failure(error)}
         outcome.timings += rows
         outcome.record(verdicts)
+    if "boxes" in only:  # Alone, since it times its kernels.
+        outcome.record({"boxes": run_check(boxes.check_boxes, plan, deadline)})
     if "large" in only:  # Last and alone, for the memory that it takes.
         outcome.record({"large": run_check(accuracy.check_large_inputs, plan, deadline)})

@@ -9,7 +9,10 @@ import torch
 
 from ...errors import UserError
 from ...ops.detection.mask_targets import targets_work
-from .compare import Verdict, build, draw_images, run_model
+from ...ops.detection.matching import matching_works
+from ...ops.detection.nms import nms_works
+from ...ops.detection.roi_align import roi_align_works
+from .compare import DTYPES, Verdict, build, draw_images, run_model
 from .plan import FULL, REHEARSAL, Plan
 
 _OPTIONS = ("--error-exitcode=1", "--report-api-errors=no", "--padding=256")
@@ -44,7 +47,11 @@ def _exercise(plan: Plan) -> None:
     model = build(plan.shallow_arch, "fused", plan.device)
     for shape in (plan.small_shape, (1, 4, 4)):
         run_model(model, draw_images(shape, plan.device), plan.dtype)["outputs"].cpu()
-    targets_work(torch.empty(0, device=plan.device).device, 28, 28)
+    device = torch.empty(0, device=plan.device).device
+    targets_work(device, 28, 28)
+    matching_works(device, True)
+    nms_works(device)
+    roi_align_works(device, DTYPES[plan.dtype], 2, plan.boxes.channels, 14, 14)
 
 
 if __name__ == "__main__":

@@ -5,6 +5,10 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from ..dispatch import takes_kernel
+from ..kernels.guard import assert_same, guard
+from .random_boxes import random_boxes
+
 _CHUNK_VALUES = 2**18  # Overlaps at a time: they stay in a CPU's cache.
 _MIN_UNION = 1e-6
 
@@ -30,8 +34,10 @@ def match_boxes(
         min_best_iou: An object also takes the boxes that overlap it most, if their IoU is at
             least this. None turns that rule off.
     """
-    match = _match_op if boxes.is_meta else plain_match_boxes
-    return Matches(*match(boxes.detach(), valid, objects.detach(), objects_valid, min_best_iou))
+    boxes, objects = boxes.detach().float(), objects.detach().float()
+    fused = takes_kernel(matching_works, boxes, min_best_iou is not None)
+    match = match_op if fused else plain_match_boxes
+    return Matches(*match(boxes, valid, objects, objects_valid, min_best_iou))
 
 
 def plain_match_boxes(
@@ -77,13 +83,25 @@ def _overlaps(objects: Tensor, boxes: Tensor, box_areas: Tensor) -> Tensor:
 
 
 @torch.library.custom_op("shiftvit_mm::match_boxes", mutates_args=())
-def _match_op(
+def match_op(
     boxes: Tensor, valid: Tensor, objects: Tensor, objects_valid: Tensor, min_best_iou: float | None
 ) -> tuple[Tensor, Tensor, Tensor]:
-    raise NotImplementedError("Only meta tensors come here.")
+    """`match_boxes` by the Triton kernels."""
+    from ..kernels import matching
+
+    with torch.cuda.device_of(boxes):
+        return matching.match_boxes(boxes, valid, objects, objects_valid, min_best_iou, _MIN_UNION)
 
 
-@_match_op.register_fake
+@match_op.register_fake
 def _match_shapes(boxes: Tensor, valid: Tensor, *rest: Any) -> tuple[Tensor, ...]:
     dtypes = boxes.dtype, torch.long, torch.bool
     return tuple(valid.new_empty(valid.shape, dtype=dtype) for dtype in dtypes)
+
+
+@guard("The Triton kernels of box matching")
+def matching_works(device: torch.device, takes_best: bool) -> None:
+    valid = torch.arange(1400).view(2, 700) % 7 > 0
+    objects_valid = torch.arange(6) < torch.tensor([[6], [2]])
+    inputs = random_boxes((2, 700), 99, 0), valid, random_boxes((2, 6), 99, 1), objects_valid
+    assert_same(match_op, plain_match_boxes, (*inputs, 0.3 if takes_best else None), device)

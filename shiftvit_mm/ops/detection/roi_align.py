@@ -1,13 +1,21 @@
-"""RoIAlign on channels-last maps: each bin is a weighted sum of a small block of pixels."""
+"""RoIAlign over all levels of a pyramid of channels-last maps."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
+from ..dispatch import takes_kernel
+from ..kernels import support
+from ..kernels.guard import assert_agree, guard
 from ..modes import refuse_double_backward
+from .plain_roi_align import plain_roi_align
+from .random_boxes import random_boxes
+
+# In float32 the error is that of the samples' coordinates, which either path rounds its own way.
+_FLOAT32_ERROR = 3e-5
 
 
 def roi_align(
@@ -29,84 +37,24 @@ def roi_align(
         scales: For each map, the factor that brings a box onto it.
         bins: How many there are down and across.
     """
-    pool = _roi_align_op if rois.is_meta else plain_roi_align
+    x = maps[0]
+    fits = x.dtype in (*support.DTYPES, torch.float32) and all(m.dtype == x.dtype for m in maps)
+    constants = x.dtype, len(maps), int(x.shape[3]), *bins
+    pool = (
+        roi_align_op if fits and takes_kernel(roi_align_works, x, *constants) else plain_roi_align
+    )
     return pool(list(maps), rois.detach(), levels, list(scales), list(bins))
 
 
-def plain_roi_align(
-    maps: list[Tensor], rois: Tensor, levels: Tensor, scales: list[float], bins: list[int]
-) -> Tensor:
-    """`roi_align` in plain PyTorch, a level at a time."""
-    is_real = rois.isfinite().all(1) & (rois[:, 0] >= 0) & (rois[:, 0] < len(maps[0]))
-    places = [(is_real & (levels == level)).nonzero()[:, 0] for level in range(len(maps))]
-    with torch.autocast(rois.device.type, enabled=False):
-        pooled = torch.cat(
-            [
-                _pool_level(x, rois[place], bins, scale).to(x.dtype)
-                for x, place, scale in zip(maps, places, scales, strict=True)
-            ]
-        )
-        out = pooled.new_zeros(len(rois), *pooled.shape[1:])
-        return out.index_copy_(0, torch.cat(places), pooled)
-
-
-def _pool_level(x: Tensor, rois: Tensor, bins: list[int], scale: float) -> Tensor:
-    _, height, width, channels = x.shape
-    if not len(rois):
-        # Still a function of `x`, since DDP wants a gradient for every parameter.
-        return x[:0, :1, :1].expand(0, *bins, channels)
-    x = x.to(torch.promote_types(x.dtype, torch.float32))
-    boxes = rois[:, 1:] * scale - 0.5
-    rows, row_weights, row_counts = _axis_taps(boxes[:, 1], boxes[:, 3], bins[0], height)
-    columns, column_weights, column_counts = _axis_taps(boxes[:, 0], boxes[:, 2], bins[1], width)
-    rows = (rows + rois[:, :1].int() * height) * width
-
-    # List every block's taps end to end, since a few long boxes have far more than the rest.
-    counts = row_counts * column_counts
-    starts = counts.cumsum(0) - counts
-    roi = torch.repeat_interleave(counts)
-    tap = torch.arange(len(roi), device=x.device) - starts[roi]
-    row, column = tap // column_counts[roi], tap % column_counts[roi]
-    pixels = rows[:, None, roi, row] + columns[:, roi, column]
-    weights = row_weights[:, None, roi, row] * column_weights[:, roi, column]
-    offsets = torch.arange(bins[0] * bins[1], device=x.device)[:, None] * len(roi) + starts
-    pooled = F.embedding_bag(
-        pixels.flatten(),
-        x.contiguous().view(-1, channels),
-        offsets.flatten().int(),
-        mode="sum",
-        per_sample_weights=weights.flatten().to(x.dtype),
-    )
-    return pooled.view(*bins, -1, channels).permute(2, 0, 1, 3)
-
-
-def _axis_taps(start: Tensor, end: Tensor, bins: int, size: int) -> tuple[Tensor, Tensor, Tensor]:
-    """The pixels and weights along one axis, as (bins, R, taps), and each box's tap count."""
-    extent = ((end - start) / bins)[:, None].clamp(0, 2**30)
-    samples = extent.ceil().clamp(min=1)
-    at = start[:, None] + torch.arange(bins, device=start.device)[:, None, None] * extent
-    # Samples are over half a pixel apart, so this many span the map, however large the box.
-    sample = torch.arange(min(int(samples.max()), 2 * size + 6), device=start.device)
-    sample = sample + ((-2 - at) * samples / extent.clamp(min=1)).floor().clamp(0, 2**30)
-    at = at + (sample + 0.5) * extent / samples
-    share = ((sample < samples) & (extent > 0) & (at >= -1) & (at <= size)) / samples
-    at = at.clamp(0, size - 1)
-    below = at.floor()
-    first = below[..., :1]
-    tap = ((below - first) * (share > 0)).long()
-    counts = tap.amax((0, 2)) + 2
-    weights = at.new_zeros(bins, len(start), int(counts.max()))
-    weights.scatter_add_(2, tap, share * (1 - (at - below)))
-    weights.scatter_add_(2, tap + 1, share * (at - below))
-    pixels = (first + torch.arange(weights.shape[2], device=start.device)).clamp(max=size - 1)
-    return pixels.int(), weights, counts
-
-
 @torch.library.custom_op("shiftvit_mm::roi_align", mutates_args=())
-def _roi_align_op(
+def roi_align_op(
     maps: list[Tensor], rois: Tensor, levels: Tensor, scales: list[float], bins: list[int]
 ) -> Tensor:
-    raise NotImplementedError("Only meta tensors come here.")
+    """`roi_align` by the Triton kernels."""
+    from ..kernels import roi_align
+
+    with torch.cuda.device_of(rois):
+        return roi_align.roi_align(maps, rois.float(), levels, scales, bins)
 
 
 @torch.library.custom_op("shiftvit_mm::roi_align_backward", mutates_args=())
@@ -114,16 +62,21 @@ def _backward_op(
     grad: Tensor, rois: Tensor, levels: Tensor, scales: list[float], sizes: list[int]
 ) -> list[Tensor]:
     """`sizes` holds each map's N, H and W in turn."""
-    raise NotImplementedError("Only meta tensors come here.")
+    from ..kernels import roi_align
+
+    grads = _empty_grads(grad, sizes)
+    with torch.cuda.device_of(rois):
+        roi_align.roi_align_backward(grad, rois.float(), levels, scales, grads)
+    return grads
 
 
-@_roi_align_op.register_fake
+@roi_align_op.register_fake
 def _pooled_shape(maps: list[Tensor], rois: Tensor, *rest: Any) -> Tensor:
     return maps[0].new_empty((rois.shape[0], *rest[-1], maps[0].shape[3]))
 
 
 @_backward_op.register_fake
-def _grad_shapes(grad: Tensor, *rest: Any) -> list[Tensor]:
+def _empty_grads(grad: Tensor, *rest: Any) -> list[Tensor]:
     sizes = rest[-1]
     return [grad.new_empty((*sizes[i : i + 3], grad.shape[3])) for i in range(0, len(sizes), 3)]
 
@@ -139,4 +92,23 @@ def _backward(ctx: Any, grad: Tensor) -> tuple[Any, ...]:
     return _backward_op(grad, *ctx.saved_tensors, ctx.scales, ctx.sizes), None, None, None, None
 
 
-_roi_align_op.register_autograd(_backward, setup_context=_save)
+roi_align_op.register_autograd(_backward, setup_context=_save)
+
+
+@guard("The Triton kernels of RoIAlign")
+def roi_align_works(
+    device: torch.device, dtype: torch.dtype, depth: int, channels: int, *bins: int
+) -> None:
+    # Each loop of the kernels goes round again. Triton's interpreter would take minutes for that.
+    count, height, width = (2, 5, 7) if device.type == "cpu" else (250, 19, 27)
+    draw = partial(torch.randn, generator=torch.Generator().manual_seed(1))
+    maps = {f"map {i}": draw(2, height, width - i, channels) for i in range(depth)}
+    row = torch.arange(count * (depth + 1))
+    rois = torch.cat([row[:, None] % 3 // 2, random_boxes((len(row),), 4.1 * width, 2)], 1)
+    rois[::count, 1:] = torch.tensor([1.3, -2.2, 3.9 * width, 3.7 * height])
+    rest = rois.to(device), (row // count - 1).to(device), [1 / (4 + i) for i in range(depth)]
+    assert_agree(
+        lambda *maps: roi_align_op(list(maps), *rest, list(bins)),
+        lambda *maps: plain_roi_align(list(maps), *rest, list(bins)),
+        *(maps, device, dtype, _FLOAT32_ERROR),
+    )

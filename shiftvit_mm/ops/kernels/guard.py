@@ -2,7 +2,7 @@
 
 import functools
 import warnings
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -59,6 +59,7 @@ def assert_agree(
     inputs: Mapping[str, Tensor],
     device: torch.device,
     dtype: torch.dtype,
+    tolerance: float = 0,
 ) -> None:
     """Raise unless, in both passes, `fused` errs against float64 under twice as much as `plain`.
 
@@ -69,11 +70,12 @@ def assert_agree(
         plain: The same function in plain PyTorch.
         inputs: Tensors by name. Each gets a gradient.
         device: Where to compute.
-        dtype: The 16-bit type in which both functions are run.
+        dtype: The type in which both functions are run.
+        tolerance: A relative error that passes too.
     """
 
     def run(function: Callable[..., Tensor], dtype: torch.dtype) -> list[Tensor]:
-        leaves = [tensor.to(device, dtype).requires_grad_() for tensor in inputs.values()]
+        leaves = [tensor.detach().to(device, dtype).requires_grad_() for tensor in inputs.values()]
         out = function(*leaves)
         grad = torch.randn(out.shape, generator=torch.Generator().manual_seed(0)).to(out)
         return [tensor.double() for tensor in (out, *torch.autograd.grad(out, leaves, grad))]
@@ -82,8 +84,29 @@ def assert_agree(
     results = run(fused, dtype), run(plain, dtype), run(plain, torch.float64)
     for name, *both, exact in zip(names, *results, strict=True):
         ours, theirs = (((each - exact).norm() / exact.norm()).item() for each in both)
-        if not (ours < 2 * theirs or ours < torch.finfo(dtype).eps):
+        if not (ours < 2 * theirs or ours < max(torch.finfo(dtype).eps, tolerance)):
             raise ArithmeticError(f"{name} is off by {ours:.2g}, and PyTorch's by {theirs:.2g}")
+
+
+def assert_same(
+    fused: Callable[..., Any],
+    plain: Callable[..., Any],
+    inputs: Sequence[Any],
+    device: torch.device,
+) -> None:
+    """Raise unless `fused` on the device gives exactly what `plain` gives on the CPU.
+
+    Args:
+        fused: The kernels. Returns a tensor or several.
+        plain: The same function in plain PyTorch.
+        inputs: The arguments of both, with the tensors on the CPU.
+        device: Where to run the kernels.
+    """
+    found = fused(*(each.to(device) if isinstance(each, Tensor) else each for each in inputs))
+    results = ((out,) if isinstance(out, Tensor) else out for out in (found, plain(*inputs)))
+    for ours, theirs in zip(*results, strict=True):
+        if wrong := int((ours.cpu() != theirs).sum()):
+            raise ArithmeticError(f"{wrong} of {theirs.numel()} values differ from PyTorch's")
 
 
 def _run_apart(check: Callable[[], None], device: torch.device) -> Exception | None:

@@ -46,6 +46,23 @@ def test_kernels_compile_once_and_fit_the_chip(capability, sizes, dtype):
             assert TENSOR_CORES[capability // 10] in ptx, report
 
 
+def test_box_kernels_compile_once_and_round_as_pytorch_does():
+    def work():
+        for sizes in [(3, 77, (5, 7)), (1, 1, (1, 1)), (16, 8192, (208, 336))]:
+            script.run_box_ops(torch.bfloat16, *sizes, all_bins=[(7, 7)])
+
+    kernels = script.compile_launches(90, work)
+    assert len(kernels) == 7  # `best_objects` with and without the rule for best boxes.
+    for kernel in kernels:
+        report, ptx = script.read_report(kernel), kernel.asm["ptx"]
+        assert report.fits(86) and report.spilled_bytes == 0, report
+        assert not re.search(r"(ld|st)\.global\.b16|fma\.", ptx), report
+        if kernel.name.startswith("pool"):
+            assert TENSOR_CORES[9] in ptx and not re.search(r"\b(atom|red)\.", ptx), report
+        else:
+            assert not re.search(r"div\.(full|approx)|(mul|add|sub)\.f32", ptx), report
+
+
 def test_a_kernel_too_large_for_a_card_is_noticed():
     report = script.Report("large", 8, 1000, 128, 0, 100 * 1024, 0)
     assert [card for card in script.SHARED_KB if not report.fits(card)] == [86, 89, 120]

@@ -3,6 +3,7 @@
 import contextlib
 import threading
 import warnings
+from importlib import import_module
 from types import SimpleNamespace
 from unittest import mock
 
@@ -12,6 +13,8 @@ import torch
 from shiftvit_mm.benchmark.check_gpu import compare, integration
 from shiftvit_mm.errors import UserError
 from shiftvit_mm.ops import dispatch
+from shiftvit_mm.ops.detection import matching, nms, roi_align
+from shiftvit_mm.ops.detection.random_boxes import random_boxes
 from shiftvit_mm.ops.kernels import guard, support
 
 ARCH = dict(embed_dims=8, depths=(1,), mlp_ratio=1, shift_div=4)
@@ -136,6 +139,45 @@ def test_the_first_use_may_be_under_torch_compile():
         torch.testing.assert_close(found, compare.run_model(model, images, "fp16"))
     assert len(messages) == 1
     assert graphs[0].count("torch.ops.shiftvit_mm.shift_blocks") == 1
+
+
+def call_box_op(module):
+    boxes, valid = random_boxes((1, 9), 16, 0), torch.ones(1, 9).bool()
+    if module == "matching":
+        return matching.match_boxes(boxes, valid, boxes, valid, 0.3).index
+    if module == "nms":
+        return nms.nms(boxes, valid, 0.1)
+    x, rois = (
+        torch.arange(32.0).view(1, 4, 4, 2).requires_grad_(),
+        torch.tensor([[0, 1, 2, 9, 9.5]]),
+    )
+    out = roi_align.roi_align([x], rois, torch.zeros(1).long(), [0.25], (2, 2))
+    return out, *torch.autograd.grad(out.sum(), x)
+
+
+@pytest.mark.interpreted
+@pytest.mark.parametrize(
+    "module, name, reason",
+    [
+        ("matching", "match_boxes", "values differ"),
+        ("nms", "nms", "values differ"),
+        ("roi_align", "roi_align_backward", "the gradient of map 0 is off"),
+    ],
+)
+def test_a_box_kernel_runs_unless_it_fails_its_check(module, name, reason):
+    kernels = import_module(f"shiftvit_mm.ops.kernels.{module}")
+    working = getattr(kernels, name)
+
+    def wrong(first, *rest):
+        return working(first * 1.001 + 1e-3 if module != "nms" else first.flip(1), *rest)
+
+    results = []
+    for launch, calls, warnings_given in ((working, 2, 0), (wrong, 1, 1)):
+        with first_use() as messages, mock.patch.object(kernels, name, wraps=launch) as spy:
+            results.append(call_box_op(module))
+        assert (spy.call_count, len(messages)) == (calls, warnings_given)
+    assert reason in messages[0]
+    torch.testing.assert_close(*results)
 
 
 def test_each_size_is_checked_once_and_failures_are_reported_once():
