@@ -10,6 +10,7 @@ from mmengine.hooks import Hook
 from mmengine.registry import HOOKS, TRANSFORMS, VISBACKENDS
 from mmengine.visualization import BaseVisBackend
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
 
 from shiftvit_mm.checkpoint.format import read_checkpoint
 from shiftvit_mm.models.build import unwrap
@@ -93,6 +94,36 @@ class OperatorCounter(TorchDispatchMode):
                 queued = any(args[2:]) if is_copy else (kwargs or {}).get("non_blocking")
                 self.uploads += args[is_copy].is_cpu and not queued
         return result
+
+
+class Unchanged(torch.nn.Module):
+    """A data preprocessor for batches that are ready."""
+
+    def forward(self, batch, training):
+        return batch
+
+
+def record_tape(work):
+    """Stands in for a CUDA graph: a replay runs no model code, and reuses the same memory."""
+    tape = []
+
+    class Recording(TorchDispatchMode):
+        def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+            result = operator(*args, **(kwargs or {}))
+            if not operator.is_view and torch.Tag.inplace_view not in operator.tags:
+                tape.append((operator, args, kwargs or {}, result))
+            return result
+
+    @torch.no_grad()
+    def replay():
+        for operator, args, kwargs, result in tape:
+            fresh = operator(*args, **kwargs)
+            for slot, value in zip(tree_leaves(result), tree_leaves(fresh), strict=True):
+                if isinstance(slot, torch.Tensor) and slot is not value:
+                    slot.data.copy_(value)
+
+    with Recording():
+        return replay, work()
 
 
 def assert_same_weights(first, second, **tolerance):

@@ -24,6 +24,7 @@ OWN_KEYS = {
     "By default on a GPU only.",
     "save_every_minutes": "The longest time between two checkpoints.",
     "whole_image": "`False` keeps the recipe's crops for a classifier on your own data.",
+    "cuda_graphs": "`False` never replays the training passes as a CUDA graph.",
     "schedule_epochs": "The recipe's epochs, which hooks see. A run's `config.py` records them.",
     **{
         key: f"As `train --{key.replace('_', '-')}`."

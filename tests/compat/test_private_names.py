@@ -40,6 +40,7 @@ GUARDS = {
     ),
     "test_one_bad_batch_is_skipped_and_leaves_batch_norm_clean": "_BatchNorm _foreach_copy_",
     "test_a_batch_padded_by_the_workers_trains_as_mmdets_own": "_channel_conversion",
+    "test_replayed_steps_are_the_eager_ones": "_foreach_add_",
     "test_compiling_is_told_from_exporting": "_is_exporting_flag",
     "test_the_first_use_may_be_under_torch_compile": "_dynamo_marked_constant",
     "test_a_mask_outside_the_image_is_empty": "_do_paste_mask",

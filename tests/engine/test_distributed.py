@@ -32,6 +32,20 @@ torch.distributed.init_process_group("gloo")
 for job in json.loads(sys.argv[1]):
     shiftvit_mm.train(**job, launcher="pytorch")
 
+# The classifier's step once more, replayed from a recording and summed without DDP.
+from unittest.mock import patch
+from probes import record_tape
+from shiftvit_mm.engine.loops import step, train_loop
+replayed = next(job for job in json.loads(sys.argv[1]) if "classifier" in job["config"])
+replayed["work_dir"] += "_replayed"
+replayed["cfg_options"]["model.backbone.with_cp"] = False
+with (
+    patch.multiple(train_loop, recorder_for=lambda _: record_tape, _FEWEST_REPLAYS=1),
+    patch.object(step, "_STEPS_BEFORE_RECORDING", 0),
+    patch.object(step.TrainStep, "_backward", None),
+):
+    shiftvit_mm.train(**replayed, launcher="pytorch")
+
 # The first process checks a dataset's files, and the second reads what it found.
 from shiftvit_mm.data import file_cache, images
 file_cache.FEWEST_FILES, opened, identify = 1, [], images._identify
@@ -159,6 +173,11 @@ def test_two_processes_and_accumulation_give_the_mean_gradient_and_the_same_scor
         # Five images on two processes: the sampler's sixth must not be counted.
         one, two = (json.loads((d / "report.json").read_text()) for d in (scored.work_dir, folder))
         assert (two["images"], two["confusion"]) == (5, one["confusion"]), name
+
+
+def test_replayed_passes_give_the_gradient_of_ddp(jobs):
+    eager = jobs["classification"]["work_dir"]
+    torch.testing.assert_close(first_gradient(f"{eager}_replayed"), first_gradient(eager))
 
 
 def test_two_nodes_resume_after_one_process_is_killed(shapes, quick_config, tmp_path):

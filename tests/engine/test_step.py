@@ -8,7 +8,7 @@ from unittest.mock import patch
 import pytest
 import torch
 from mmengine.optim import OptimWrapper, build_optim_wrapper
-from probes import OperatorCounter
+from probes import OperatorCounter, Unchanged
 from torch import nn
 
 from shiftvit_mm.compat.sync_batch_norm_waits import skip_empty_input_checks
@@ -26,11 +26,6 @@ SLIM = {
     "model.backbone.diluted_attention": [1],
     "model.backbone.token_merging": dict(r=4),
 }
-
-
-class Unchanged(nn.Module):
-    def forward(self, batch, training):
-        return batch
 
 
 @pytest.fixture

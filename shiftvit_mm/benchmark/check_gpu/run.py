@@ -18,7 +18,7 @@ from ...ops.kernels import support
 from ...utils.files import write_json
 from ..machine import describe_machine
 from ..report import Report
-from . import accuracy, boxes, detectors, integration, masks, sanitizer, training
+from . import accuracy, boxes, detectors, integration, masks, sanitizer, steps, training
 from .compare import Verdict
 from .plan import FULL, REHEARSAL, Plan
 from .speed import COMPILED_MODELS, EAGER_MODELS, Comparison, Row, SpeedCase
@@ -34,6 +34,7 @@ _PARALLEL_CHECKS = {
     "ddp": integration.check_ddp,
     "cuda_graph": integration.check_cuda_graph,
     "masks": masks.check_masks,
+    "steps": steps.check_steps,
 }
 PARTS = ("errors", *_PARALLEL_CHECKS, "speed", "boxes", "large")
 _SHARE_BEFORE_TIMING = 0.6

@@ -17,9 +17,12 @@ from torch.optim import SGD, Adam, AdamW, Optimizer
 from ...models.build import unwrap
 from ...ops.dispatch import autocast
 from ...ops.transfers import Download
+from .graphs import Recorder, ReplayedPasses, try_replaying
 from .sampler import MicroBatch, seed_everything
 
 _INITIAL_LOSS_SCALE = 4096.0
+# These compile and check the kernels, and let cuDNN choose its algorithms.
+_STEPS_BEFORE_RECORDING = 3
 
 
 @dataclass(frozen=True)
@@ -90,6 +93,18 @@ class TrainStep:
         self._parameters = list(model.parameters())
         self._statistics = [b for n, b in model.named_buffers() if ".running_" in n]
         self._statistics_before = torch.empty(0)
+        self._steps = 0
+        self._recorder: Recorder | None = None
+        self._graph: ReplayedPasses | None = None
+
+    @property
+    def replays(self) -> bool:
+        """Whether a graph has passed its trial."""
+        return self._graph is not None
+
+    def use_graph(self, recorder: Recorder) -> None:
+        """Try a graph after the first few steps. Every process must call this, or none."""
+        self._recorder = recorder
 
     def accumulate(self, batches: Iterable[tuple[MicroBatch, dict[str, Any]]]) -> Gradient:
         """Leave the mean gradient of this step's micro-batches, over all processes, in place."""
@@ -101,9 +116,13 @@ class TrainStep:
             seed_everything(micro_batch.model_seed)
             indices += micro_batch.indices
             inputs = unwrap(self.model).data_preprocessor(batch, True)
-            for name, value in self._backward(inputs, is_last=number == self.accumulation).items():
+            if self._recorder and self._steps == _STEPS_BEFORE_RECORDING and number == 1:
+                self._graph = try_replaying(unwrap(self.model), self.dtype, inputs, self._recorder)
+            backward = self._replay if self._graph else self._backward
+            for name, value in backward(inputs, number).items():
                 value = value.detach().to(self.device, torch.float32) / self.accumulation
                 terms[name] = terms[name] + value if name in terms else value
+        self._steps += 1
         self.scaler.unscale_(self.optimizer.optimizer)
         grads = [parameter.grad for parameter in self._parameters if parameter.grad is not None]
         return Gradient(terms["loss"], nn.utils.get_total_norm(grads), terms, indices)
@@ -134,14 +153,24 @@ class TrainStep:
         self.optimizer.zero_grad()
         return QueuedOutcome(agreed, skips, gradient.terms)
 
-    def _backward(self, inputs: dict[str, Any], is_last: bool) -> dict[str, Tensor]:
-        """Add one micro-batch's share to the gradient, and return the figures to log."""
-        module = unwrap(self.model)
+    def _backward(self, inputs: dict[str, Any], number: int) -> dict[str, Tensor]:
+        """Add the share of the step's micro-batch `number`, and return the figures to log."""
+        module, is_last = unwrap(self.model), number == self.accumulation
         with nullcontext() if is_last or module is self.model else self.model.no_sync():
             with autocast(self.device, self.dtype):
                 losses = self.model(**inputs, mode="loss")
             loss, logged = module.parse_losses(losses)
             self.scaler.scale(loss / self.accumulation).backward()
+        return logged
+
+    def _replay(self, inputs: dict[str, Any], number: int) -> dict[str, Tensor]:
+        assert self._graph
+        if number == 1:
+            share = torch.full((), 1 / self.accumulation, device=self.device)
+            self._graph.begin_step(self.scaler.scale(share))
+        logged = self._graph.add(inputs)
+        if number == self.accumulation:
+            self._graph.end_step()
         return logged
 
     def _step_optimizer(self) -> None:

@@ -23,6 +23,8 @@ from ...utils.console import progress_bar, say
 from ...utils.files import write_json
 from ..resolve.plan import Plan
 from ..work_dir.train_state import TrainState
+from .graph_safety import is_graph_safe
+from .graphs import recorder_for
 from .hooks import UnsavedStateHook, refuse_idle_hooks
 from .loader import TrainLoader
 from .step import Outcome, QueuedOutcome, Requests
@@ -30,6 +32,8 @@ from .stop_signals import StopRequest
 
 _NON_FINITE_PATIENCE = 10
 _NAMED_FILES = 4
+# Recording and checking a CUDA graph costs about ten micro-batches.
+_FEWEST_REPLAYS = 200
 # A process passes over this many unreadable images, or this share of them all if that is more.
 _MOST_UNREADABLE = 5
 _MOST_UNREADABLE_SHARE = 0.005
@@ -70,6 +74,7 @@ class TrainLoop(BaseLoop):
         self._scores: dict[str, float] = {}
         self.epoch = self.plan.schedule_epoch(self.iter)
         self.runner.call_hook("before_train")
+        self._offer_graph()
         try:
             with self._stop.listening():
                 self._train()
@@ -77,6 +82,15 @@ class TrainLoop(BaseLoop):
             raise KeyboardInterrupt(f"Stopped. {state.how_to_resume()}") from None
         self.runner.call_hook("after_train")
         return self._scores
+
+    def _offer_graph(self) -> None:
+        """This follows from the config and the plan alone, so all processes choose alike."""
+        runner, passes = self.runner, (self.max_iters - self.iter) * self.plan.accumulation
+        if type(is_wanted := runner.cfg.get("cuda_graphs", True)) is not bool:
+            raise UserError(f"cuda_graphs is {is_wanted!r}. Set it to True or False.")
+        recorder = recorder_for(runner.device) if is_wanted and passes >= _FEWEST_REPLAYS else None
+        if recorder and is_graph_safe(runner.model, runner.hooks):
+            self._state.train_step.use_graph(recorder)
 
     def _train(self) -> None:
         self._state.refresh_best()
