@@ -23,7 +23,7 @@ _instances: list[Any] = []
 
 
 @contextmanager
-def isolated(build: Callable[..., Any], *arguments: Any) -> Iterator[Callable[[str], Any]]:
+def isolated(build: Callable[..., Any], *arguments: Any) -> Iterator[Callable[..., Any]]:
     """Build an object in a new process, and give a function that calls its methods by name."""
     context = multiprocessing.get_context("forkserver")
     # Importing mmengine starts CUDA's driver, which a forked process then cannot use.
@@ -31,9 +31,9 @@ def isolated(build: Callable[..., Any], *arguments: Any) -> Iterator[Callable[[s
     with ProcessPoolExecutor(1, context) as process:
         process.submit(_build, build, arguments).result()
 
-        def call(method: str) -> Any:
+        def call(method: str, *values: Any) -> Any:
             time.sleep(_SETTLE_SECONDS)
-            return process.submit(_call, method).result()
+            return process.submit(_call, method, values).result()
 
         yield call
 
@@ -53,5 +53,5 @@ def _build(build: Callable[..., Any], arguments: tuple[Any, ...]) -> None:
     _instances.append(build(*arguments))
 
 
-def _call(method: str) -> Any:
-    return getattr(_instances[0], method)()
+def _call(method: str, values: tuple[Any, ...]) -> Any:
+    return getattr(_instances[0], method)(*values)
