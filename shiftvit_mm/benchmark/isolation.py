@@ -1,10 +1,12 @@
 """One process per benchmarked model.
 
 Much of a CPU model's time goes to page faults, and so depends on what has already passed through
-the allocator. A process of its own gives each model the speed and the memory that a user would see.
+the allocator. Each model gets its own process, with the allocator of one that has long been busy.
 """
 
+import ctypes
 import multiprocessing
+import platform
 import time
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ProcessPoolExecutor
@@ -19,6 +21,7 @@ from .timing import Timing, interleave
 # OpenMP's threads spin for a moment after their work, and would slow the next model.
 _SETTLE_SECONDS = 0.03
 _PRELOADED = ["shiftvit_mm", "mmdet.models.backbones", "timm"]
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _instances: list[Any] = []
 
 
@@ -49,7 +52,16 @@ def time_isolated(
         yield interleave(timers, rounds, warmups), calls
 
 
+def _warm_allocator() -> None:
+    """A young process returns each freed map to the system. In time, glibc learns to keep them."""
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_MMAP_THRESHOLD, 32 * 2**20)  # The most that it would rise to.
+        mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
+
+
 def _build(build: Callable[..., Any], arguments: tuple[Any, ...]) -> None:
+    _warm_allocator()
     _instances.append(build(*arguments))
 
 

@@ -1,8 +1,10 @@
 import json
+import platform
 
 import pytest
 from PIL import Image
 
+from shiftvit_mm.benchmark.isolation import isolated
 from shiftvit_mm.benchmark.timing import interleave
 from shiftvit_mm.cli import main
 
@@ -38,3 +40,19 @@ def test_bad_options_are_explained(options, tmp_path, capsys):
     assert main(["benchmark", *options.split(), "--out", str(tmp_path)]) == 1
     assert capsys.readouterr().err.startswith("error: ")
     assert not list(tmp_path.iterdir())
+
+
+class Allocations:
+    def page_faults(self):
+        import resource
+
+        before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+        [bytearray(2**23) for _ in range(16)].clear()
+        return resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="It is glibc's allocator.")
+def test_a_peer_is_warm_after_one_run():
+    with isolated(Allocations) as call:
+        first, second = call("page_faults"), call("page_faults")
+    assert second < first / 10

@@ -1,4 +1,5 @@
 from itertools import product
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -28,10 +29,26 @@ def test_this_torch_still_has_the_private_operators():
     assert torch.float32 in matmul.onednn_dtypes()
 
 
+@pytest.mark.parametrize("mkl_is_at_peak", [True, False])
+def test_where_mkl_is_at_its_peak_only_fused_products_go_to_onednn(mkl_is_at_peak, monkeypatch):
+    if not matmul.onednn_dtypes():
+        pytest.skip("oneDNN is used on x86 only")
+    monkeypatch.setattr(matmul, "_mkl_is_at_peak", lambda: mkl_is_at_peak)
+    monkeypatch.setattr(matmul, "_CONVOLVE_FROM_MULTIPLIES", 0)
+    monkeypatch.setattr(torch.ops, "mkldnn", onednn := Mock(wraps=torch.ops.mkldnn))
+    x, weight = torch.randn(256, 8), torch.randn(8, 8)
+    matmul.parameter_grads(matmul.linear(x, weight.t()), x)
+    assert bool(onednn.mock_calls) != mkl_is_at_peak
+    onednn.reset_mock()
+    matmul.linear(x, weight, gelu=True)
+    assert onednn.mock_calls
+
+
 @pytest.mark.parametrize("onednn", [True, False])
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 @pytest.mark.parametrize("shape", [(1, 5, 3), (77, 8, 24), (1031, 130, 200), (1031, 200, 130)])
 def test_products_match_the_public_operators(shape, dtype, onednn, monkeypatch):
+    monkeypatch.setattr(matmul, "_mkl_is_at_peak", lambda: False)
     if not onednn:
         monkeypatch.setattr(matmul, "onednn_dtypes", frozenset)
     rows, inputs, outputs = shape

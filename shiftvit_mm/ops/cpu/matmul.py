@@ -1,6 +1,7 @@
-"""Products of contiguous matrices through oneDNN, with public operators as the fallback.
+"""Products of contiguous matrices through oneDNN where it is faster, and else public operators.
 
-In fp32 `F.linear` goes to MKL, which reaches under half of oneDNN's rate on AMD processors.
+In fp32 `F.linear` goes to MKL, which reaches under half of oneDNN's rate on AMD processors with
+AVX-512. With AVX2 it is at the peak rate, and needs no transposed copies for a backward pass.
 oneDNN packs the weights within each call. A packed copy that outlived the call could go stale,
 since `.data` and fused optimizers change a parameter without a trace.
 """
@@ -29,8 +30,13 @@ def onednn_dtypes() -> frozenset[torch.dtype]:
     return frozenset({torch.float32, torch.bfloat16} if has_bfloat16 else {torch.float32})
 
 
+@cache
+def _mkl_is_at_peak() -> bool:
+    return torch.backends.cpu.get_cpu_capability() == "AVX2" and torch.backends.mkl.is_available()
+
+
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None, gelu: bool = False) -> Tensor:
-    if not _use_onednn(x):
+    if not _use_onednn(x, fuses=gelu and _worth_convolving(x, weight)):
         product = F.linear(x, weight, bias)
         return F.gelu(product) if gelu else product
     epilogue: tuple[str, list[float], str] = ("gelu" if gelu else "none", [], "none")
@@ -45,7 +51,7 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None, gelu: bool = F
 
 def add_linear(out: Tensor, x: Tensor, weight: Tensor, bias: Tensor) -> None:
     """`out += linear(x, weight, bias)`."""
-    if _use_onednn(x) and _worth_convolving(x, weight):
+    if _use_onednn(x, fuses=True) and _worth_convolving(x, weight):
         operands = (_as_image(out), _as_image(x), weight.view(*weight.shape, 1, 1))
         torch.ops.mkldnn._convolution_pointwise_.binary(
             *operands, bias.contiguous(), *_POINTWISE, "add", 1.0, None, [], None
@@ -66,7 +72,10 @@ def parameter_grads(grad: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
     return grad_weight, grad.sum(0)
 
 
-def _use_onednn(x: Tensor) -> bool:
+def _use_onednn(x: Tensor, fuses: bool = False) -> bool:
+    """`fuses` says that oneDNN would spare a pass over the product."""
+    if x.dtype == torch.float32 and not fuses and _mkl_is_at_peak():
+        return False
     return x.dtype in onednn_dtypes() and bool(torch.backends.mkldnn.enabled)
 
 
