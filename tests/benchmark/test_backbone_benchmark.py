@@ -2,6 +2,7 @@ import json
 import platform
 
 import pytest
+from allocations import Allocations
 from PIL import Image
 
 from shiftvit_mm.benchmark.isolation import isolated
@@ -40,15 +41,6 @@ def test_bad_options_are_explained(options, tmp_path, capsys):
     assert main(["benchmark", *options.split(), "--out", str(tmp_path)]) == 1
     assert capsys.readouterr().err.startswith("error: ")
     assert not list(tmp_path.iterdir())
-
-
-class Allocations:
-    def page_faults(self):
-        import resource
-
-        before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
-        [bytearray(2**23) for _ in range(16)].clear()
-        return resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before
 
 
 @pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="It is glibc's allocator.")

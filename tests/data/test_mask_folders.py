@@ -168,3 +168,10 @@ def test_a_lone_validation_split_is_scored_whole_unless_it_was_trained_on(tmp_pa
         for mark in (None, ["another folder's"], held_out)
     ]
     assert (len(trained.dataset("train")), sizes) == (4, [5, 5, 1])
+
+
+def test_classwise_gives_each_class_its_iou(tmp_path):
+    cfg = segmentation_config()
+    cfg.val_evaluator.classwise = True
+    scores = Run(cfg, write_masks(tmp_path, [stripes(0, 1, 2)], NAMES)).score(mask_prediction)
+    assert [score for key, score in scores.items() if key.endswith("/cat")] == [100]

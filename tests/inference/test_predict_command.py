@@ -187,3 +187,11 @@ def test_scoring_the_results_gives_the_figures_of_test(trained, shapes, quick_co
     direct = score(checkpoint, work_dir="direct").metrics
     assert 0 < direct["coco/bbox_mAP"] < 1
     assert score(None, predictions=results, work_dir="from_file").metrics == pytest.approx(direct)
+
+
+def test_a_video_given_to_a_call_is_not_called_damaged(predictor):
+    video = cv2.VideoWriter("v.mp4", cv2.VideoWriter.fourcc(*"mp4v"), 5, (64, 64))
+    video.write(cv2.resize(photo(), (64, 64)))
+    video.release()
+    with pytest.raises(UserError, match=r"v\.mp4 is a video.*stream"):
+        predictor("classification")("v.mp4")
