@@ -30,6 +30,7 @@ from .report import Report
 from .timing import Timing, clock
 
 _PEER = "timm, whole"
+_WHOLE = "ours, whole"
 _COLUMNS = {
     "images_per_second": ("images/s", "{:.1f}"),
     "spread": ("spread", "{:.0%}"),
@@ -47,11 +48,11 @@ def benchmark_removal(
     data: str | Path | None = None,
     merge: Sequence[int] | None = None,
     dtypes: Sequence[str] = tuple(DTYPES),
-    batch_size: int = 16,
+    batch_size: int | None = None,
     rounds: int = 5,
     cfg_options: Mapping[str, Any] | None = None,
 ) -> Report:
-    """Time the config's slim model beside timm's whole one. The models take turns by batch.
+    """Time the config's slim model beside whole ones, timm's and ours, taking turns by batch.
 
     Args:
         config: A ViT classifier's config file, bundled name or `Config`.
@@ -59,7 +60,7 @@ def benchmark_removal(
         data: A dataset's folder, whose validation split is timed and scored. None times noise.
         merge: Values of token merging's `r`, a row each. None is 0 and the config's own.
         dtypes: "fp32" or "bf16", to which the weights are cast.
-        batch_size: Images per batch.
+        batch_size: Images per batch. None is 256 on a GPU, which fewer leave idle, and else 16.
         rounds: The number of timed batches of noise, without `data`.
         cfg_options: Config overrides, as in `--cfg-options`.
 
@@ -70,6 +71,8 @@ def benchmark_removal(
     types = type_of(cfg.model), type_of(cfg.model.backbone)
     if types != ("ImageClassifier", "VisionTransformer"):
         raise UserError("This compares ViT classifiers. Time other models with `benchmark`.")
+    if batch_size is None:
+        batch_size = 256 if select_device().type == "cuda" else 16
     if min(batch_size, rounds) < 1 or not set(dtypes) <= set(DTYPES):
         raise UserError(f"Give --batch-size and --rounds from 1, and --dtypes of {list(DTYPES)}.")
     source = trained_weights(cfg, checkpoint, cfg_options) if data else checkpoint
@@ -106,6 +109,9 @@ def _build_models(
     models = {}
     if find_spec("timm"):
         models[_PEER] = _timm_like(model).to(select_device(), dtype).eval()
+    if settings.get("removed_attention"):  # It tells the removal's gain from that of our code.
+        whole = VisionTransformer(**{k: v for k, v in settings.items() if k != "removed_attention"})
+        models[_WHOLE] = nn.Sequential(whole.to(select_device(), dtype), head).eval()
     for r in merge or sorted({0, merging["r"]}):
         with torch.device("meta"):
             backbone = VisionTransformer(**settings, token_merging={**merging, "r": r})
@@ -155,7 +161,7 @@ def _time_models(
             start = clock()
             logits = model(inputs)
             timings[name].seconds.append((clock() - start) / len(images))
-            if labels is not None and name != _PEER:
+            if labels is not None and name not in (_PEER, _WHOLE):  # These have random weights.
                 correct[name] += int((logits.argmax(1) == labels).sum())
         seen += len(images)
     return [

@@ -209,7 +209,9 @@ def test_two_processes_dilute_to_zero_and_write_the_slim_model(selected, diluted
 
 def test_the_benchmark_scores_as_test_does(diluted, shapes):
     slim, data = diluted.work_dir / "slim.py", shapes("classification")
-    peer, plain, merging = benchmark_removal(slim, data=data, merge=[0, 4], dtypes=["fp32"]).rows
+    report = benchmark_removal(slim, data=data, merge=[0, 4], dtypes=["fp32"])
+    peer, whole, plain, merging = report.rows
+    assert (whole["model"], whole["top1"]) == ("ours, whole", None)
     assert (peer["top1"], peer["speedup"]) == (None, 1)
     assert plain["top1"] == pytest.approx(diluted.metrics["accuracy/top1"])
     assert merging["model"] == "ours, 2 removed, r=4"

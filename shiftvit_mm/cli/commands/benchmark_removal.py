@@ -29,9 +29,8 @@ def add_arguments(parser: ArgumentParser) -> None:
     add(
         "--batch-size",
         type=int,
-        default=16,
         metavar="N",
-        help="images at once (default: %(default)s)",
+        help="images at once (default: 256 on a GPU, else 16)",
     )
     add(
         "--rounds",

@@ -22,8 +22,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--only",
         nargs="+",
         metavar="PART",
-        help="errors, sanitizer, training, compile, repeatable, with_cp, ddp, cuda_graph, masks, "
-        "steps, speed, large (default: all)",
+        help="errors, sanitizer, training, detectors, compile, repeatable, with_cp, ddp, "
+        "cuda_graph, masks, steps, speed, boxes, large (default: all)",
     )
     add("--rehearse", action="store_true", help="toy sizes on the CPU, in Triton's interpreter")
     add_overwrite(parser)
