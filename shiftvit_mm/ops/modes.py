@@ -10,6 +10,11 @@ def is_capturing() -> bool:
     return torch.compiler.is_compiling() or torch.jit.is_tracing()
 
 
+def is_recording(device: torch.device) -> bool:
+    """Whether kernels for `device` go into a CUDA graph, and do not run yet."""
+    return device.type == "cuda" and torch.cuda.is_current_stream_capturing()
+
+
 def needs_plain_ops() -> bool:
     """Whether a tracer, a FLOP counter or `torch.func` needs to see plain operators."""
     return (

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from .modes import full_precision, is_capturing, needs_plain_ops
+from .modes import full_precision, is_capturing, is_recording, needs_plain_ops
 
 _KEPT_MATRICES = 32
 
@@ -25,19 +25,27 @@ def per_device(build: Callable[..., Tensor]) -> Callable[..., Tensor]:
 
     No caller may write to one.
     """
+    kept: dict[tuple[Any, ...], Tensor] = {}
+    recorded: set[Tensor] = set()
 
-    @lru_cache(maxsize=_KEPT_MATRICES)
-    def kept(device: torch.device, *sizes: Any) -> Tensor:
+    def make(device: torch.device, *sizes: Any) -> Tensor:
         # The first caller's modes must not shape what later ones get.
         with torch.inference_mode(False), full_precision(device):
             return build(device, *sizes)
 
     @wraps(build)
-    def find(device: torch.device, *sizes: Any) -> Tensor:
-        # A CUDA graph would go on reading the memory of a matrix that the cache has let go.
-        is_recorded = device.type == "cuda" and torch.cuda.is_current_stream_capturing()
-        is_fresh = is_recorded or is_capturing() or needs_plain_ops()
-        return (kept.__wrapped__ if is_fresh else kept)(device, *sizes)
+    def find(*key: Any) -> Tensor:
+        if is_capturing() or needs_plain_ops():
+            return make(*key)
+        found = kept.pop(key, None)
+        if is_recording(key[0]):
+            if found is None:
+                return make(*key)  # It has no values until a replay.
+            recorded.add(found)  # The graph reads its memory after the cache has let it go.
+        kept[key] = found = make(*key) if found is None else found
+        for oldest in list(kept)[:-_KEPT_MATRICES]:
+            kept.pop(oldest, None)
+        return found
 
     return find
 

@@ -1,14 +1,13 @@
-"""A convolution, a loss and an argmax over upsampled maps, which never build those maps."""
+"""A convolution and an argmax over upsampled maps, which never build those maps."""
 
 from collections.abc import Sequence
-from functools import lru_cache, reduce
+from functools import reduce
 from operator import iadd
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from .linear import linear
 from .modes import full_precision
@@ -18,7 +17,6 @@ from .winograd import conv3x3
 # Logits held at once: a CPU wants them in its cache, a GPU wants few launches.
 _CPU_BAND = 2**20
 _GPU_BAND = 2**25
-_GPU_BAND_PER_IMAGE = 2**23  # In training, whose launches must not grow with the batch.
 # Output channels at once on the CPU, where large temporaries cost page faults.
 _CPU_FILTERS = 64
 
@@ -82,61 +80,3 @@ def _tap_matrix(
     """(target, sum(sources) * 3): upsample, pad with zeros, and read at offsets -1, 0 and 1."""
     upsample = torch.cat([bilinear_matrix(device, s, target, align_corners) for s in sources], 1)
     return F.pad(upsample, (0, 0, 1, 1)).unfold(0, 3, 1).flatten(1)
-
-
-def upsampled_cross_entropy(
-    logits: Tensor, labels: Tensor, valid: Tensor, align_corners: bool
-) -> tuple[Tensor, Tensor]:
-    """The summed loss of (N, C, h, w) logits on (N, H, W) labels, and the count of correct pixels.
-
-    Only the pixels where `valid` is true enter either. The arithmetic is in float32 at least.
-    """
-    logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
-    with full_precision(logits.device):
-        return _BandedCrossEntropy.apply(logits, labels * valid, valid, align_corners)
-
-
-@lru_cache(maxsize=16)
-def _bands(source: int, target: int, align_corners: bool, step: int) -> list[tuple[slice, slice]]:
-    """Each band's rows, and the rows of the source that it reads."""
-    reads = bilinear_matrix(torch.device("cpu"), source, target, align_corners) != 0
-    bands = [slice(top, top + step) for top in range(0, target, step)]
-    spans = [reads[rows].any(0).nonzero().flatten().tolist() for rows in bands]
-    return [(rows, slice(read[0], read[-1] + 1)) for rows, read in zip(bands, spans, strict=True)]
-
-
-class _BandedCrossEntropy(torch.autograd.Function):
-    """Finds the gradient along with the loss, so that no band of logits outlives its turn."""
-
-    @staticmethod
-    def forward(
-        ctx: Any, logits: Tensor, labels: Tensor, valid: Tensor, align_corners: bool
-    ) -> tuple[Tensor, Tensor]:
-        batch, classes, height, _ = logits.shape
-        down, across = (
-            bilinear_matrix(logits.device, source, target, align_corners).to(logits.dtype)
-            for source, target in zip(logits.shape[2:], labels.shape[1:], strict=True)
-        )
-        budget = _CPU_BAND // batch if logits.is_cpu else _GPU_BAND_PER_IMAGE
-        step = max(1, budget // (classes * len(across)))
-        wide = (logits.transpose(1, 2).contiguous() @ across.T).view(batch, height, -1)
-        wide_grad = torch.zeros_like(wide)
-        losses, hits = [], []
-        for rows, sources in _bands(height, len(down), align_corners, step):
-            blend = down[rows, sources].expand(batch, -1, -1)
-            label, weight = labels[:, rows, None], valid[:, rows, None]
-            band = blend.bmm(wide[:, sources]).unflatten(2, (classes, -1))
-            band -= band.amax(2, keepdim=True)
-            margin = band.gather(2, label)
-            total = band.exp_().sum(2, keepdim=True)
-            losses.append(((total.log() - margin) * weight).sum())
-            hits.append(((margin == 0) & weight).sum())
-            band.mul_(weight / total).scatter_add_(2, label, -weight.to(band.dtype))
-            wide_grad[:, sources] += blend.mT.bmm(band.flatten(2))
-        ctx.save_for_backward(wide_grad.unflatten(2, (classes, -1)) @ across)
-        return torch.stack(losses).sum(), torch.stack(hits).sum()
-
-    @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, grad: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
-        return ctx.saved_tensors[0].transpose(1, 2) * grad, None, None, None

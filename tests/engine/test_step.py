@@ -15,7 +15,7 @@ from shiftvit_mm.compat.sync_batch_norm_waits import skip_empty_input_checks
 from shiftvit_mm.engine.loops.sampler import MicroBatch
 from shiftvit_mm.engine.loops.step import QueuedOutcome, Requests, TrainStep
 from shiftvit_mm.models.build import build_model, library_scope
-from shiftvit_mm.ops import upsampled
+from shiftvit_mm.ops.upsampled_loss import upsampled_cross_entropy
 from shiftvit_mm.tasks import task_of
 from shiftvit_mm.utils.config_files import load_config
 
@@ -38,8 +38,6 @@ def fused_on_meta():
 @pytest.mark.parametrize(
     ("config", "options", "side"),
     [
-        ("quick/upernet", SHALLOW, 512),
-        ("quick/classifier", SHALLOW, 32),
         ("quick/classifier_swin", SHALLOW, 32),
         ("attention_removal/deit_t_quick", SLIM, 32),
     ],
@@ -70,7 +68,7 @@ def test_the_loss_on_a_gpu_never_holds_the_classes_at_full_size():
     logits = torch.empty(16, 150, 128, 128, device="meta", requires_grad=True)
     labels = torch.empty(16, 512, 512, dtype=torch.long, device="meta")
     with OperatorCounter() as counter:
-        upsampled.upsampled_cross_entropy(logits, labels, labels != 255, False)[0].backward()
+        upsampled_cross_entropy(logits, labels, labels != 255, False)[0].backward()
     assert counter.largest <= 150 * labels.numel() / 4
 
 

@@ -1,5 +1,7 @@
 """Each tensor function against the plain computation that it replaces."""
 
+import weakref
+
 import numpy as np
 import pytest
 import torch
@@ -13,8 +15,8 @@ from pycocotools import mask as coco_mask
 from shiftvit_mm.errors import UserError
 from shiftvit_mm.models.detection.mask_pasting import paste_bitmaps, paste_rles
 from shiftvit_mm.models.head_layers import Conv2d, to_nchw, to_nhwc
-from shiftvit_mm.ops import upsampled, winograd
-from shiftvit_mm.ops.sparse_matmul import bilinear_matrix, sparse_matmul
+from shiftvit_mm.ops import upsampled, upsampled_loss, winograd
+from shiftvit_mm.ops.sparse_matmul import bilinear_matrix, per_device, sparse_matmul
 
 CPU = torch.device("cpu")
 sides = st.integers(1, 20)
@@ -94,6 +96,21 @@ def test_pyramid_convolution_equals_upsampling_first(sizes, align_corners):
         assert_near(with_gradients(ours, *inputs), with_gradients(reference, *inputs))
 
 
+def test_a_matrix_that_a_cuda_graph_reads_outlives_the_cache(monkeypatch):
+    ones = per_device(lambda device, size: torch.ones(size))
+    with torch.inference_mode():
+        read, other = weakref.ref(ones(CPU, 1)), weakref.ref(ones(CPU, 2))
+    with monkeypatch.context() as patch:
+        patch.setattr("shiftvit_mm.ops.sparse_matmul.is_recording", lambda device: True)
+        assert ones(CPU, 1) is read()
+        unfilled = ones(CPU, 3)
+    assert ones(CPU, 3) is not unfilled
+    for size in range(4, 99):
+        ones(CPU, size)
+    assert other() is None
+    assert not read().is_inference()
+
+
 def test_mixing_on_other_devices_has_the_same_shape():
     matrix, x = bilinear_matrix(CPU, 3, 8, False), torch.randn(2, 3, 4, 5)
     assert (
@@ -113,12 +130,13 @@ def test_loss_and_argmax_equal_upsampling_first(source, target, align_corners, b
         return F.cross_entropy(full, labels, ignore_index=255, reduction="sum")
 
     def ours(logits):
-        return upsampled.upsampled_cross_entropy(logits, labels, labels != 255, align_corners)
+        return upsampled_loss.upsampled_cross_entropy(logits, labels, labels != 255, align_corners)
 
     matrices = [bilinear_matrix(CPU, *s, align_corners) for s in zip(source, target, strict=True)]
     view = upsampled.Resampled(to_nhwc(logits)[0], *matrices)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(upsampled, "_CPU_BAND", band)
+        patch.setattr(upsampled_loss, "_CPU_BAND", band)
         assert_near(with_gradients(lambda x: ours(x)[0], logits), with_gradients(reference, logits))
         assert ours(logits)[1] == (best == labels).sum()
         assert torch.equal(upsampled.resampled_argmax([view]), best[0])

@@ -15,6 +15,7 @@ from ...engine.loops.graphs import recorder_for, waits_treated_as
 from ...engine.loops.sampler import MicroBatch, seed_everything
 from ...engine.loops.step import TrainStep
 from ...models.build import build_model
+from ...ops.upsampled_loss import in_bands, in_kernel, kernel_works
 from ...tasks import task_of
 from ...utils.config_files import load_config
 from .compare import DTYPES, Verdict, all_of
@@ -40,11 +41,22 @@ def check_steps(plan: Plan) -> Verdict:
     """Each model takes accumulated steps in one process under DDP, eagerly and as a graph."""
     if plan.device != "cuda":
         return dict(passed=None, note="needs a GPU")
+    cases = [*product(_SIDES, plan.dtypes[:1]), *product([*_SIDES][:1], plan.dtypes[1:])]
     with one_process_group(plan.device):
-        cases = [*product(_SIDES, plan.dtypes[:1]), *product([*_SIDES][:1], plan.dtypes[1:])]
-        return all_of(
-            {f"{name}, {dtype}": judge_steps(name, dtype, "cuda") for name, dtype in cases}
-        )
+        verdicts = {f"{name}, {dtype}": judge_steps(name, dtype, "cuda") for name, dtype in cases}
+    losses = {f"the loss at stride {s}": judge_loss(150, 512, s, "cuda") for s in (4, 16)}
+    return all_of(verdicts | losses)
+
+
+def judge_loss(classes: int, side: int, stride: int, device: str) -> Verdict:
+    """The segmentation loss's kernel against plain PyTorch in float64, at a recipe's size."""
+    logits = 3 * torch.randn(2, classes, side // stride, side // stride, device=device)
+    labels = torch.randint(classes, (2, side, side), device=device)
+    found = in_kernel(logits, labels, labels > 0, False)
+    exact = in_bands(logits.double(), labels, labels > 0, False)
+    errors = [float((found[n] - exact[n]).norm() / exact[n].norm()) for n in (0, 2)]
+    is_close = all(error < 1e-4 for error in errors) and abs(int(found[1] - exact[1])) <= 2
+    return dict(passed=is_close and kernel_works(logits.device, classes))
 
 
 def judge_steps(config: str, dtype: str, device: str) -> Verdict:

@@ -13,7 +13,8 @@ from torch import Tensor, nn
 
 from ...errors import UserError
 from ...ops.modes import is_capturing
-from ...ops.upsampled import pyramid_conv3x3, upsampled_cross_entropy
+from ...ops.upsampled import pyramid_conv3x3
+from ...ops.upsampled_loss import upsampled_cross_entropy
 from ...registry import MODELS
 from ..head_layers import CONV_CFG, Conv2d, to_nchw, to_nhwc
 
@@ -31,7 +32,7 @@ class _Head(BaseDecodeHead):
             return super().loss_by_feat(seg_logits, batch_data_samples)
         labels = self._stack_batch_gt(batch_data_samples)[:, 0]
         valid = labels != self.ignore_index
-        # On a GPU this would stall the step; there the kernel's own bounds check stops the run.
+        # On a GPU this would stall the step. There the loss is NaN, or a bounds check fails.
         if labels.is_cpu and (top := int((labels * valid).max())) >= self.out_channels:
             raise UserError(
                 f"A mask holds the label {top}, but the head has {self.out_channels} classes. "
