@@ -7,6 +7,7 @@ from torch import Tensor
 
 from ..dispatch import takes_kernel
 from ..kernels.guard import assert_same, guard
+from . import overlaps
 from .random_boxes import random_boxes
 
 _CHUNK_VALUES = 2**18  # Overlaps at a time: they stay in a CPU's cache.
@@ -17,7 +18,8 @@ class Matches(NamedTuple):
     """Each is (N, A)."""
 
     iou: Tensor  # The highest with any object, or 0 in an image that has none.
-    index: Tensor  # The last object whose best box this is, or else the first with that IoU.
+    # The last object whose best box this is, or else the first with that IoU.
+    index: Tensor  # type: ignore[assignment]
     is_best: Tensor
 
 
@@ -44,42 +46,37 @@ def plain_match_boxes(
     boxes: Tensor, valid: Tensor, objects: Tensor, objects_valid: Tensor, min_best_iou: float | None
 ) -> tuple[Tensor, Tensor, Tensor]:
     """`match_boxes` in plain PyTorch, an image and a few objects at a time."""
-    iou = boxes.new_zeros(valid.shape)
     index = valid.new_zeros(valid.shape, dtype=torch.long)
-    best_of = torch.full_like(index, -1)
-    step = max(_CHUNK_VALUES // max(valid.shape[1], 1), 1)
-    for image, count in enumerate(objects_valid.sum(1).tolist() if valid.numel() else []):
-        corners = boxes[image].T.clone(memory_format=torch.contiguous_format)
-        is_real = valid[image] & _area(corners).isfinite()
-        areas = _area(corners.masked_fill_(~is_real, 0))
-        for first in range(0, count, step):
-            some = objects[image, first : min(first + step, count)]
-            overlaps = _overlaps(some.T[..., None], corners, areas)
-            highest = overlaps.amax(0)
-            raised = (highest > iou[image]).nonzero()[:, 0]
-            iou[image, raised] = highest[raised]
-            index[image, raised] = overlaps[:, raised].max(0).indices + first
-            if min_best_iou is not None:
-                best = overlaps.amax(1, keepdim=True)
-                best.masked_fill_(best < min_best_iou, torch.inf)
-                owner, box = ((overlaps == best) & is_real).nonzero(as_tuple=True)
-                best_of[image].scatter_reduce_(0, box, owner + first, "amax")
-    is_best = best_of >= 0
-    return iou, best_of.where(is_best, index), is_best
+    matches = Matches(boxes.new_zeros(valid.shape), index, valid.new_zeros(valid.shape))
+    for image, count in enumerate(objects_valid.sum(1).tolist()):
+        if count and valid.shape[1]:
+            out = Matches(*(each[image] for each in matches))
+            _match_image(boxes[image], valid[image], objects[image, :count], min_best_iou, out)
+    return matches
 
 
-def _area(corners: Tensor) -> Tensor:
-    return (corners[2] - corners[0]) * (corners[3] - corners[1])
-
-
-def _overlaps(objects: Tensor, boxes: Tensor, box_areas: Tensor) -> Tensor:
-    """The IoUs of (4, G, 1) and (4, A) corners. Unlike mmdet's, each step is vectorised."""
-    width, height = (
-        objects[i + 2].minimum(boxes[i + 2]).sub_(objects[i].maximum(boxes[i])).clamp_(min=0)
-        for i in (0, 1)
-    )
-    shared = width.mul_(height)
-    return shared.div_((_area(objects) + box_areas).sub_(shared).clamp_(min=_MIN_UNION))
+def _match_image(
+    boxes: Tensor, valid: Tensor, objects: Tensor, min_best_iou: float | None, out: Matches
+) -> None:
+    corners = torch.stack(boxes.unbind(1))
+    areas = overlaps.area(corners)
+    is_real = valid & (areas.abs() < torch.inf)
+    left_out = (~is_real).nonzero()[:, 0]
+    corners[:, left_out], areas[left_out] = 0, 0
+    step = max(_CHUNK_VALUES // len(boxes), 1)
+    for first in range(0, len(objects), step):
+        some = objects[first : first + step].T[..., None]
+        ious = overlaps.iou(some, corners, overlaps.area(some) + areas, _MIN_UNION)
+        highest = ious.amax(0)
+        raised = ((highest > out.iou) & ~out.is_best).nonzero()[:, 0]
+        out.index[raised] = ious[:, raised].max(0).indices + first
+        torch.maximum(out.iou, highest, out=out.iou)
+        if min_best_iou is not None:
+            best = ious.amax(1, keepdim=True)
+            best.masked_fill_(best < min_best_iou, torch.inf)
+            owner, box = ((ious == best) & is_real).nonzero(as_tuple=True)
+            out.index.scatter_reduce_(0, box, owner + first, "amax", include_self=False)
+            out.is_best[box] = True
 
 
 @torch.library.custom_op("shiftvit_mm::match_boxes", mutates_args=())

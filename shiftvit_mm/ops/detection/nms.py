@@ -2,12 +2,17 @@
 
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from ..dispatch import takes_kernel
 from ..kernels.guard import assert_same, guard
+from . import overlaps
 from .random_boxes import random_boxes
+
+_FEW_BOXES = 48  # A call of torchvision's NMS costs more than the pairs of so few.
+_PROBLEMS_AT_ONCE = 256
 
 
 def nms(boxes: Tensor, valid: Tensor, iou_threshold: float, limit: int | None = None) -> Tensor:
@@ -24,18 +29,39 @@ def nms(boxes: Tensor, valid: Tensor, iou_threshold: float, limit: int | None = 
 
 
 def plain_nms(boxes: Tensor, valid: Tensor, iou_threshold: float, limit: int | None) -> Tensor:
-    """`nms` by torchvision, a problem at a time."""
+    """`nms` in plain PyTorch. Short problems go together, and the others to torchvision in turn."""
     import torchvision
 
-    counts = valid.sum(1).tolist()
-    candidates = boxes[valid]
-    scores = -torch.arange(boxes.shape[1], dtype=boxes.dtype, device=boxes.device)
-    kept, start = valid.new_zeros(len(candidates)), 0
-    for count in filter(None, counts):
-        problem = candidates[start : start + count]
-        kept[torchvision.ops.nms(problem, scores[:count], iou_threshold) + start] = True
-        start += count
-    return valid.new_zeros(valid.shape).masked_scatter_(valid, kept)
+    threshold, counts = _round_down(iou_threshold), valid.sum(1)
+    keep = valid.new_zeros(valid.shape)
+    all_short = ((counts > 0) & (counts <= _FEW_BOXES)).nonzero()[:, 0]
+    for short in filter(len, all_short.split(_PROBLEMS_AT_ONCE)):
+        problem, box = valid[short].nonzero(as_tuple=True)
+        problem = short[problem]
+        keep[problem, box] = _suppress_together(boxes[problem, box], counts[short], threshold)
+    for long in (counts > _FEW_BOXES).nonzero()[:, 0].tolist():
+        box = valid[long].nonzero()[:, 0]
+        keep[long, box[torchvision.ops.nms(boxes[long, box], -box.float(), threshold)]] = True
+    return keep
+
+
+def _suppress_together(boxes: Tensor, counts: Tensor, threshold: float) -> Tensor:
+    """Which boxes stay, of problems that lie end to end and have these lengths."""
+    exists = torch.arange(int(counts.max()), device=boxes.device)[:, None] < counts
+    corners = boxes.new_zeros(4, *exists.shape)
+    corners.permute(2, 1, 0)[exists.T] = boxes
+    areas = overlaps.area(corners)
+    spares = ~(overlaps.iou(corners[:, :, None], corners, areas[:, None] + areas) > threshold)
+    stays = exists.clone()
+    for rank in range(len(stays) - 1):
+        stays[rank + 1 :] &= spares[rank, rank + 1 :] | ~stays[rank]
+    return stays.T[exists.T]
+
+
+def _round_down(threshold: float) -> float:
+    """The float32 that the same IoUs exceed. On the CPU, torchvision compares with a float64."""
+    near = np.float32(threshold)
+    return float(near if float(near) <= threshold else np.nextafter(near, np.float32(-np.inf)))
 
 
 @torch.library.custom_op("shiftvit_mm::nms_keep", mutates_args=())
@@ -44,7 +70,7 @@ def nms_op(boxes: Tensor, valid: Tensor, iou_threshold: float, limit: int | None
     from ..kernels import nms
 
     with torch.cuda.device_of(boxes):
-        return nms.nms(boxes, valid, iou_threshold, limit)
+        return nms.nms(boxes, valid, _round_down(iou_threshold), limit)
 
 
 @nms_op.register_fake

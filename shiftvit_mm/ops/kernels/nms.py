@@ -3,7 +3,6 @@
 A tile meets only the boxes kept so far, so no matrix of overlaps is stored.
 """
 
-import numpy as np
 import triton
 import triton.language as tl
 from torch import Tensor
@@ -21,17 +20,11 @@ def nms(boxes: Tensor, valid: Tensor, iou_threshold: float, limit: int | None) -
     keep, kept_boxes = valid.new_zeros(valid.shape), boxes.new_empty((problems, limit, 4))
     suppress[(problems,)](
         *(boxes.contiguous(), valid.contiguous(), keep, kept_boxes, count, limit),
-        _round_down(iou_threshold),
+        iou_threshold,
         num_warps=16,
         **UNFUSED,
     )
     return keep
-
-
-def _round_down(threshold: float) -> float:
-    """The float32 that the same IoUs exceed. torchvision compares them with a float64."""
-    near = np.float32(threshold)
-    return float(near if float(near) <= threshold else np.nextafter(near, np.float32(-np.inf)))
 
 
 @triton.jit

@@ -63,7 +63,8 @@ def _geometry(maps: Sequence[Tensor], scales: Sequence[float]) -> list[tuple[flo
 
 def _options(pooled: Tensor) -> dict[str, Any]:
     _, down, across, channels = pooled.shape
-    columns = min(max(triton.next_power_of_2(channels), 16), 256 // pooled.element_size())
+    widest = 32 if pooled.dtype == torch.float32 else 128  # More would spill registers.
+    columns = min(max(triton.next_power_of_2(channels), 16), widest)
     sizes = dict(DOWN=down, ACROSS=across, CHANNELS=channels, COLS=columns)
     return sizes | UNFUSED | dict(num_warps=4, num_stages=2)
 

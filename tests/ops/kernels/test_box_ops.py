@@ -83,8 +83,8 @@ def test_an_iou_of_just_the_minimum_counts_and_tiny_unions_are_raised(path):
 @both_paths
 def test_a_box_that_is_not_finite_takes_no_object_from_the_others(path):
     boxes = torch.tensor([[[0, 0, math.nan, 9], [0, 0, math.inf, 9], [0, 0, 5, 10]]])
-    objects, valid = torch.tensor([[[0.0, 0, 10, 10]]]), torch.ones(1, 3).bool()
-    iou, _, is_best = MATCH[path](boxes, valid, objects, valid[:, :1], 0.0)
+    objects, valid = torch.tensor([[[0.0, 0, 10, 10], [-9, -9, -5, -5]]]), torch.ones(1, 3).bool()
+    iou, _, is_best = MATCH[path](boxes, valid, objects, valid[:, :2], 0.0)
     assert iou.tolist() == [[0, 0, 0.5]]
     assert is_best.tolist() == [[False, False, True]]
 
@@ -110,18 +110,21 @@ def assert_keeps_as_torchvision(path, boxes, valid, threshold, limit=None):
 )
 @example(0, 2, 330, 0.9, 0.5, None)
 @example(1, 2, 330, 1.0, 0.7, 100)
+@example(3, 5, 94, 0.5, 0.1, None)
 @example(2, 1, 1100, 0.1, 0.25, None)
 def test_nms_equals_torchvisions(path, seed, problems, count, share, threshold, limit):
     torch.manual_seed(seed)
     boxes, valid = spoil(random_boxes((problems, count), 777, seed), share)
-    assert_keeps_as_torchvision(path, boxes, valid, threshold, limit)
+    with mock.patch.object(nms, "_PROBLEMS_AT_ONCE", 2):
+        assert_keeps_as_torchvision(path, boxes, valid, threshold, limit)
 
 
 @both_paths
 def test_nms_follows_a_chain_in_which_each_box_frees_the_next_but_one(path):
     boxes = torch.tensor([0.0, 0, 4, 1]) + torch.arange(70)[:, None] * torch.tensor([1, 0, 1, 0])
-    keep = NMS[path](boxes[None], torch.ones(1, 70).bool(), 0.5, None)
-    assert keep[0].tolist() == [True, False] * 35
+    valid = torch.arange(70) < torch.tensor([[70], [7]])
+    keep = NMS[path](boxes.expand(2, -1, -1), valid, 0.5, None)
+    assert torch.equal(keep, valid & (torch.arange(70) % 2 == 0))
 
 
 @both_paths
