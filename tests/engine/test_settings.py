@@ -162,7 +162,7 @@ def test_pretrained_none_leaves_no_source_of_weights(model):
 
 
 def test_pretrained_none_starts_a_stock_backbone_from_random_weights(shapes, tmp_path):
-    torch.save({"conv1.weight": torch.ones(8, 3, 7, 7)}, tmp_path / "ones.pth")
+    torch.save({"backbone.conv1.weight": torch.ones(8, 3, 7, 7)}, tmp_path / "ones.pth")
     backbone = dict(_delete_=True, type="ResNet", depth=18, stem_channels=8, base_channels=8)
     options = {"model.backbone": backbone, "model.head.in_channels": 64}
     options["model.pretrained"] = str(tmp_path / "ones.pth")

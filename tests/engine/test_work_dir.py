@@ -24,8 +24,9 @@ def contents(folder):
 @pytest.mark.parametrize("name", ["config.py", "data.json", "best.pth", "samples/a.jpg"])
 def test_a_redirected_log_does_not_make_a_users_folder_a_run(name, resume, run, tmp_path):
     (tmp_path / "run/samples").mkdir(parents=True)
-    (tmp_path / "run/checkpoints").mkdir()
-    (tmp_path / "run/checkpoints/mine.pth").write_text("mine")
+    if resume:
+        (tmp_path / "run/checkpoints").mkdir()
+        (tmp_path / "run/checkpoints/mine.pth").write_text("mine")
     (tmp_path / "run/train.log").touch()
     (tmp_path / "run" / name).write_text("mine")
     before = contents(tmp_path / "run")

@@ -51,7 +51,7 @@ CASES = {
     ),
     "wide head": ("detection", {"model.roi_head.bbox_head.fc_out_channels": 10**6}, "far larger"),
     "window": ("classification", swin(window_size=1000), "window_size to"),
-    "scale factor": ("segmentation", {f"{RESIZE}.scale_factor": 1000}, "scale_factor to"),
+    "scale factor": ("segmentation", {f"{RESIZE}.scale_factor": 1000.0}, "scale_factor to"),
     "upsampling": (
         "detection",
         {"model.neck.upsample_cfg": dict(scale_factor=1000, mode="nearest")},
