@@ -7,7 +7,7 @@ that is saved, validated or the last is waited for.
 import math
 import time
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import closing, contextmanager, suppress
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
@@ -104,9 +104,21 @@ class TrainLoop(BaseLoop):
             if self._goes_on:
                 self.runner.call_hook("before_train_epoch")
                 while self._goes_on:
-                    self._run_stream(bar)
+                    with self._logging_on_failure(bar):
+                        self._run_stream(bar)
                 self._review(bar)  # A hook may have ended the run.
                 self.runner.call_hook("after_train_epoch")
+
+    @contextmanager
+    def _logging_on_failure(self, bar: Any) -> Iterator[None]:
+        """Keep the last whole step's numbers. Other processes would not join in a review."""
+        try:
+            yield
+        except Exception:
+            if self._is_alone:
+                with suppress(Exception):  # The device may be what has failed.
+                    self._review(bar)
+            raise
 
     @property
     def _goes_on(self) -> bool:

@@ -145,8 +145,9 @@ class ValidationLoop(ValLoop):
         """Give each size its own passes, since padding would enter ShiftViT's norm."""
         outputs: dict[int, Any] = {}
         for group in equal_groups(_sizes(image["inputs"]) for image in images):
-            fitting = self._most_pixels // _pixels(images[group[0]]["inputs"])
-            count = max(1, fitting) if self._most_pixels else len(group)
+            count = len(group)
+            if self._most_pixels:
+                count = max(1, self._most_pixels // _pixels(images[group[0]]["inputs"]))
             for first in range(0, len(group), count):
                 part = group[first : first + count]
                 found = self._step(pseudo_collate([images[index] for index in part]))
