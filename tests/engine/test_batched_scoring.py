@@ -6,6 +6,7 @@ import shutil
 
 import pytest
 import torch
+from mmengine.evaluator import Evaluator
 from mmengine.model import BaseModel
 from mmpretrain.structures import DataSample
 from PIL import Image
@@ -32,6 +33,15 @@ def scored(trained, tmp_path, monkeypatch):
         ShiftViT, "forward", lambda net, x: passes.append(len(x)) or forward(net, x)
     )
 
+    order, process = [], Evaluator.process
+
+    def note_order(evaluator, data_samples, data_batch):
+        """mmengine takes the last results of each process for the sampler's padding."""
+        order.extend(sample.img_path for sample in data_samples)
+        process(evaluator, data_samples, data_batch)
+
+    monkeypatch.setattr(Evaluator, "process", note_order)
+
     def score(task, data, **options):
         folder = trained(task)
         passes.clear()
@@ -39,7 +49,7 @@ def scored(trained, tmp_path, monkeypatch):
         result = shiftvit_mm.test(folder / "config.py", folder / "last.pth", **options)
         report = json.loads((result.work_dir / "report.json").read_text())
         files = [image["file"] for image in report["worst_images"]]
-        return (result.metrics, report["confusion"], files), passes.copy()
+        return (result.metrics, report["confusion"], files, order[-5:]), passes.copy()
 
     return score
 
