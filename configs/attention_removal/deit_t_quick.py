@@ -6,7 +6,7 @@ model = dict(backbone=dict(img_size=64, drop_path_rate=0.0), train_cfg=None)
 train_pipeline = [
     dict(type="LoadImageFromFile"),
     dict(type="Resize", scale=(64, 64), interpolation="bicubic"),
-    dict(type="RandomCrop", crop_size=64, padding=6, padding_mode="reflect"),
+    dict(type="RandomCrop", crop_size=64, padding=6),
     dict(type="RandomFlip", prob=0.5),
     dict(type="PackInputs"),
 ]

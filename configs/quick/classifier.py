@@ -10,7 +10,7 @@ model = dict(
 train_pipeline = [
     dict(type="LoadImageFromFile"),
     dict(type="ResizeEdge", scale=32, edge="short", interpolation="area"),
-    dict(type="RandomCrop", crop_size=32, padding=4, padding_mode="reflect"),
+    dict(type="RandomCrop", crop_size=32, padding=4),
     dict(type="RandomFlip", prob=0.5),
     dict(type="PackInputs"),
 ]

@@ -49,7 +49,7 @@ def scored(trained, tmp_path, monkeypatch):
         result = shiftvit_mm.test(folder / "config.py", folder / "last.pth", **options)
         report = json.loads((result.work_dir / "report.json").read_text())
         files = [image["file"] for image in report["worst_images"]]
-        return (result.metrics, report["confusion"], files, order[-5:]), passes.copy()
+        return (result.metrics, report.get("confusion"), files, order[-5:]), passes.copy()
 
     return score
 
@@ -73,6 +73,16 @@ def test_a_segmentors_scores_do_not_depend_on_the_batch(
         limited, passes = scored("segmentation", data)
         assert (max(passes), sum(passes[1:])) == (2, 5)
         assert limited == alone
+
+
+def test_a_detectors_scores_do_not_depend_on_the_batch(scored, shapes, monkeypatch):
+    options = {"model.test_cfg.rcnn.score_thr": 0.0}
+    (alone, *_), _ = scored("detection", shapes("detection"), cfg_options=options)
+    monkeypatch.setattr(val_loop, "pixels_per_pass", lambda device: 3 * 2**20)
+    (together, *_), passes = scored("detection", shapes("detection"), cfg_options=options)
+    assert max(passes) == 3
+    assert together == pytest.approx(alone, nan_ok=True)
+    assert alone["coco/bbox_AR_100"] > 0
 
 
 def test_a_classifiers_scores_do_not_depend_on_the_batch(scored, shapes):

@@ -22,7 +22,7 @@ OVERLAPS = dict(type="mmdet.BboxOverlaps2D")
 
 
 @pytest.mark.parametrize("recipe", [MASK_RCNN, CASCADE], ids=["mask_rcnn", "cascade"])
-def test_the_step_runs_on_meta_with_as_many_operators_for_16_images_as_for_2(recipe):
+def test_the_step_runs_on_meta_with_as_many_operators_for_16_images_as_for_2(recipe, monkeypatch):
     """A tensor on `meta` has no values, so nothing in the step can wait for one."""
     name, options = recipe
     options = options | {"model.train_cfg.rpn_proposal": dict(nms_pre=300, max_per_img=600)}
@@ -33,7 +33,8 @@ def test_the_step_runs_on_meta_with_as_many_operators_for_16_images_as_for_2(rec
         batch = model.data_preprocessor.collate(loaded(samples))
         batch = map_tensors(lambda tensor: tensor.to("meta"), batch)
         model.zero_grad()
-        with OperatorCounter() as counter:
+        with OperatorCounter() as counter, monkeypatch.context() as patched:
+            patched.setattr(torch.Tensor, "new_tensor", None)  # The counter misses this upload.
             losses = model(**model.data_preprocessor(batch, True), mode="loss")
             model.parse_losses(losses)[0].backward()
         assert all(parameter.grad is not None for parameter in model.parameters())

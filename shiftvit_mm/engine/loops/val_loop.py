@@ -67,6 +67,7 @@ class ValidationLoop(ValLoop):
         if not (draws := any(getattr(hook, "draw", False) for hook in runner.hooks)):
             use_compact_outputs(unwrap(runner.model))
         self._most_pixels = 0
+        self._least_pixels = getattr(unwrap(runner.model), "least_pixels_per_image", 0)
         if getattr(unwrap(runner.model), "scores_in_batches", False) and not (draws or self._tiler):
             self._most_pixels = pixels_per_pass(runner.device)
         self._window: dict[int, Any] = {}
@@ -147,7 +148,8 @@ class ValidationLoop(ValLoop):
         for group in equal_groups(_sizes(image["inputs"]) for image in images):
             count = len(group)
             if self._most_pixels:
-                count = max(1, self._most_pixels // _pixels(images[group[0]]["inputs"]))
+                pixels = max(_pixels(images[group[0]]["inputs"]), self._least_pixels)
+                count = max(1, self._most_pixels // pixels)
             for first in range(0, len(group), count):
                 part = group[first : first + count]
                 found = self._step(pseudo_collate([images[index] for index in part]))

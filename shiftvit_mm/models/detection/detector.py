@@ -14,6 +14,9 @@ from .rpn_head import RPNHead
 
 
 class _BatchedDetector(stock.TwoStageDetector):
+    # However small an image is, its RoIs take as much memory as about this many pixels.
+    least_pixels_per_image = 2**20
+
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         rpn_head, roi_head = (getattr(self, name, None) for name in ("rpn_head", "roi_head"))
@@ -31,6 +34,12 @@ class _BatchedDetector(stock.TwoStageDetector):
             and self.roi_head.trains_in_batches()
         ):
             self.data_preprocessor.pad_in_workers(self.roi_head.with_mask)
+
+    @property
+    def scores_in_batches(self) -> bool:
+        """Whether it predicts no bitmaps, so that many images' results fit on a device."""
+        head = self.roi_head
+        return not head.with_mask or head.test_cfg.get("mask_format") == "rle"
 
     def loss(self, batch_inputs: Tensor, batch_data_samples: Samples) -> dict[str, Tensor]:
         if not isinstance(batch_data_samples, GroundTruth):

@@ -6,7 +6,7 @@ from mmdet import models as stock
 from mmdet.models.task_modules import DeltaXYWHBBoxCoder
 from torch import Tensor
 
-from ...ops.detection.boxes import bbox2delta, delta2bbox
+from ...ops.detection.boxes import bbox2delta, delta2bbox, generalized_iou
 from ...ops.detection.rows import Rows, gather_rows
 from .padded import GroundTruth
 from .sampling import Sampled
@@ -45,12 +45,13 @@ def box_loss_sum(head: Any, deltas: Tensor, sampled: Sampled, truth: GroundTruth
     """The sum over the positives, given (N, S, 4) deltas for the sampled boxes."""
     rows = Rows(sampled.positive)
     deltas, priors = rows.take(deltas), rows.take(sampled.boxes)
-    if not len(deltas):
-        return deltas.sum()  # The IoU losses would leave the weights without a gradient.
     targets = rows.take(gather_rows(truth.boxes, sampled.objects))
     if head.reg_decoded_bbox:
         deltas = delta2bbox(head.bbox_coder, priors, deltas)
     else:
         # A NaN among the padding would reach the gradient, though not the loss.
         targets = bbox2delta(head.bbox_coder, priors, targets).where(rows.valid[:, None], 0)
-    return rows.sum(head.loss_bbox(deltas, targets, reduction_override="none"))
+    loss = head.loss_bbox
+    if type(loss) is stock.GIoULoss:
+        return loss.loss_weight * rows.sum(1 - generalized_iou(deltas, targets, loss.eps))
+    return rows.sum(loss(deltas, targets, reduction_override="none"))

@@ -1,4 +1,4 @@
-"""Anchors and box deltas, with no branch on a size or a value. Boxes are (..., 4) corners."""
+"""Anchors, box deltas and GIoU, with no branch on a size or a value. Boxes are (..., 4) corners."""
 
 import math
 from typing import Any
@@ -39,6 +39,20 @@ def bbox2delta(coder: Any, priors: Tensor, boxes: Tensor) -> Tensor:
     means, stds = send([coder.means, coder.stds], boxes.device, torch.float32)
     (start, scale), (centres, sizes) = _centres_and_sizes(priors), _centres_and_sizes(boxes)
     return (torch.cat([(centres - start) / scale, (sizes / scale).log()], dim=-1) - means) / stds
+
+
+def generalized_iou(boxes: Tensor, others: Tensor, eps: float) -> Tensor:
+    """The GIoU of each pair. mmdet's own uploads `eps`, which makes the host wait."""
+    lower, upper = torch.minimum(boxes, others), torch.maximum(boxes, others)
+    overlap = _area((lower[..., 2:] - upper[..., :2]).clamp(min=0))
+    hull = _area((upper[..., 2:] - lower[..., :2]).clamp(min=0)).clamp(min=eps)
+    first, second = (_area(each[..., 2:] - each[..., :2]) for each in (boxes, others))
+    union = (first + second - overlap).clamp(min=eps)
+    return overlap / union - (hull - union) / hull
+
+
+def _area(sizes: Tensor) -> Tensor:
+    return sizes[..., 0] * sizes[..., 1]  # The gradient of `prod` waits for the device.
 
 
 def _centres_and_sizes(boxes: Tensor) -> tuple[Tensor, Tensor]:
