@@ -24,6 +24,7 @@ from shiftvit_mm.data.class_lists import LIST_FILES
 from shiftvit_mm.data.formats import unsupported
 from shiftvit_mm.data.formats.registry import Format, formats_of, register_format
 from shiftvit_mm.data.listing import IMAGE_SUFFIXES
+from shiftvit_mm.engine.optimizer import WarmupCosineLR
 from shiftvit_mm.errors import UserError
 from shiftvit_mm.evaluation.report.files import Report
 from shiftvit_mm.inference.base import Result
@@ -46,6 +47,7 @@ CONFIGURED_CLASSES = (
     swin.SwinTransformer,
     vit.VisionTransformer,
     DilutionHook,
+    WarmupCosineLR,
 )
 # A predictor's and a result's other methods serve the package itself.
 METHODS = ("stream", "above", "masks", "names", "to_mask", "top")
@@ -78,7 +80,7 @@ def docstring(
                     {"Name": f"`{name}`"}
                     | ({"Default": defaults.get(name, "")} if defaults else {})
                     | {"Meaning": cell(text)}
-                    for name, text in re.findall(r"(?ms)^(\w+): (.*?)(?=^\w|\Z)", body)
+                    for name, text in re.findall(r"(?ms)^([\w*]+): (.*?)(?=^\S|\Z)", body)
                 ]
             )
         else:
@@ -153,11 +155,10 @@ def configs_page() -> Iterator[str]:
     yield f"These of mmengine's are known: {code_list(sorted(TOP_LEVEL_KEYS - OWN_KEYS.keys()))}."
     yield "In a config, the `type` of each class below is `shiftvit_mm.NAME`."
     for subject in CONFIGURED_CLASSES:
-        parameters = inspect.signature(subject).parameters
+        parameters = inspect.signature(subject).parameters.values()
+        defaults = {p.name: f"`{p.default!r}`" for p in parameters if p.default is not p.empty}
         yield f"## {subject.__name__}"
-        yield from docstring(
-            subject, defaults={k: f"`{p.default!r}`" for k, p in parameters.items()}
-        )
+        yield from docstring(subject, defaults=defaults)
         if presets := getattr(inspect.getmodule(subject), "PRESETS", None):
             yield markdown_table(
                 [
