@@ -32,6 +32,8 @@ class IoUMetric(StockIoUMetric):
         return super().evaluate(size)
 
     def compute_metrics(self, results: list[tuple[Tensor, ...]]) -> dict[str, float]:
+        # Only here, since not every device has float64.
+        results = [tuple(counts.double() for counts in row) for row in results]
         metrics = super().compute_metrics(results)
         if self.classwise and results:
             both, union = (
@@ -46,7 +48,7 @@ class IoUMetric(StockIoUMetric):
     def intersect_and_union(
         pred_label: Tensor, label: Tensor, num_classes: int, ignore_index: int
     ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        confusion = pixel_confusion(pred_label, label, num_classes, ignore_index).double()
+        confusion = pixel_confusion(pred_label, label, num_classes, ignore_index)
         both, predicted, labelled = confusion.diagonal().clone(), confusion.sum(0), confusion.sum(1)
         return both, predicted + labelled - both, predicted, labelled
 

@@ -75,6 +75,22 @@ def test_a_segmentors_scores_do_not_depend_on_the_batch(
         assert limited == alone
 
 
+@pytest.mark.parametrize(
+    ("side", "original", "views", "held"),
+    [(512, 512, 1, 64), (512, 4096, 1, 1), (16, 16, 1, 128), (16, 16, 4, 32)],
+    ids=["plain", "large labels", "many files", "many views"],
+)
+def test_a_window_bounds_the_label_maps_and_the_shared_tensors(side, original, views, held):
+    loop = object.__new__(val_loop.ValidationLoop)
+    loop.dataloader, loop._most_pixels, loop._window = range(10**6), 2**23, {}
+    sample = DataSample(metainfo=dict(ori_shape=(original, original)))
+    batch = dict(inputs=[torch.empty(3, side, side)], data_samples=[sample])
+    if views > 1:
+        batch = {key: [value] * views for key, value in batch.items()}
+    windows = (loop._fill_window(index, batch) for index in loop.dataloader)
+    assert len(next(filter(None, windows))) == held
+
+
 def test_a_detectors_scores_do_not_depend_on_the_batch(scored, shapes, monkeypatch):
     options = {"model.test_cfg.rcnn.score_thr": 0.0}
     (alone, *_), _ = scored("detection", shapes("detection"), cfg_options=options)
@@ -109,6 +125,7 @@ def test_labels_are_predicted_and_counted_without_leaving_the_device():
         summaries = [analyzer.summarize(output) for output in outputs]
     assert counter.uploads <= 1
     assert [row[0].is_meta for row in metric.results] == [True] * 4
+    assert {part.dtype for part in metric.results[0]} == {torch.long}  # MPS has no float64.
     assert summaries[3]["counts"].shape == (150, 150)
 
 

@@ -1,5 +1,6 @@
 """Validation and testing in which no image's result depends on its neighbours."""
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import islice
@@ -26,6 +27,8 @@ _MOST_PIXELS_PER_PASS = 2**23
 # Bytes. UperNet in float32 needs about a quarter of this, and a training run holds memory too.
 _MEMORY_PER_PIXEL = 4096
 _PASSES_IN_A_WINDOW = 2
+# Each tensor from a worker keeps a file open, and a view has up to five.
+_MOST_VIEWS_IN_A_WINDOW = 128
 
 
 class ValidationLoop(ValLoop):
@@ -71,7 +74,7 @@ class ValidationLoop(ValLoop):
         if getattr(unwrap(runner.model), "scores_in_batches", False) and not (draws or self._tiler):
             self._most_pixels = pixels_per_pass(runner.device)
         self._window: dict[int, Any] = {}
-        self._window_pixels = 0
+        self._window_pixels = self._window_views = 0
 
     def run(self) -> dict[str, float]:
         with transient_bar(total=len(self.dataloader), desc="score") as self._bar:
@@ -118,11 +121,18 @@ class ValidationLoop(ValLoop):
     def _fill_window(self, index: int, batch: Any) -> dict[int, Any]:
         """Hold batches back until many images are likely to share a size, then return them all."""
         if index == 0 or not self._window:
-            self._window, self._window_pixels = {}, 0
+            self._window, self._window_pixels, self._window_views = {}, 0, 0
         self._window[index] = batch
         if self._most_pixels and index + 1 < len(self.dataloader):
-            self._window_pixels += _pixels(batch["inputs"])
-            if self._window_pixels < _PASSES_IN_A_WINDOW * self._most_pixels:
+            # Label maps have the photo's own size, which may be far more than the input's.
+            views = tree_leaves(batch["data_samples"])
+            originals = sum(math.prod(view.get("ori_shape", (0, 0))[:2]) for view in views)
+            self._window_pixels += max(_pixels(batch["inputs"]), originals)
+            self._window_views += len(views)
+            if (
+                self._window_pixels < _PASSES_IN_A_WINDOW * self._most_pixels
+                and self._window_views < _MOST_VIEWS_IN_A_WINDOW
+            ):
                 return {}
         window, self._window = self._window, {}
         return window
