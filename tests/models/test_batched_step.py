@@ -2,6 +2,7 @@
 
 import copy
 from functools import partial
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -16,6 +17,7 @@ from shiftvit_mm.engine.loops.prefetch import map_tensors
 from shiftvit_mm.models.build import build_model
 from shiftvit_mm.models.detection.padded import ground_truth
 from shiftvit_mm.models.detection.sampling import sample_boxes
+from shiftvit_mm.ops.detection.rows import skips_padding
 from shiftvit_mm.utils.config_files import load_config
 
 OVERLAPS = dict(type="mmdet.BboxOverlaps2D")
@@ -95,3 +97,10 @@ def test_every_pair_of_candidates_is_drawn_equally_often():
     expected[:5, :5] = torch.full((5, 5), 2 / 5 * 1 / 4).fill_diagonal_(2 / 5)
     expected[5:, 5:] = torch.full((12, 12), 6 / 12 * 5 / 11).fill_diagonal_(6 / 12)
     assert (chosen.T @ chosen / draws - expected).abs().max() < 4 * 0.5 / draws**0.5
+
+
+@pytest.mark.parametrize(("device", "skips"), [("cpu", True), ("mps", True), ("cuda", False)])
+def test_only_a_device_with_our_kernels_keeps_the_padding(device, skips):
+    """The others wait anyway, and MPS lacks the float64 of the masked batch norm."""
+    mask = SimpleNamespace(device=torch.device(device))
+    assert skips_padding(mask) == skips

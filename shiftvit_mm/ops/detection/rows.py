@@ -11,8 +11,8 @@ def gather_rows(x: Tensor, index: Tensor) -> Tensor:
 
 
 def skips_padding(valid: Tensor) -> bool:
-    """A CPU reads the mask for free. Any other device would make the host wait for it."""
-    return valid.is_cpu
+    """A CPU reads the mask for free. Only with our kernels can a GPU's step do without waits."""
+    return valid.device.type not in ("cuda", "meta")
 
 
 class Rows:
