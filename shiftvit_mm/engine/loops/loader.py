@@ -46,8 +46,9 @@ class TrainLoader:
         seed: The run's seed.
         device: Where the batches are going.
         by_size: Whether a micro-batch has images of like shape, which share their random scale.
-        preprocessor: The model's data preprocessor. Its `collate`, if it has one, replaces the
-            config's. Its `packer`, if it has one, leaves it the pipeline's last steps.
+        preprocessor: The model's data preprocessor. Its `collate`, if it has one, replaces
+            mmengine's. Its `packer`, if it has one, leaves it the pipeline's last steps. Neither
+            is used with a user's own `collate_fn`.
     """
 
     def __init__(
@@ -90,8 +91,7 @@ class TrainLoader:
         )
         self._shared_steps = share_random_sizes(dataset) if by_size else []
         self.collate = collate_function(settings, preprocessor)
-        stacks_as_usual = getattr(self.collate, "func", None) in (pseudo_collate, default_collate)
-        self._packer = getattr(preprocessor, "packer", None) if stacks_as_usual else None
+        self._packer = getattr(preprocessor, "packer", None) if _is_stock(self.collate) else None
 
     def __len__(self) -> int:
         return self.sampler.plan.steps_per_epoch
@@ -171,11 +171,14 @@ def load_sample(dataset: Any, index: int, unreadable: list[str]) -> Any:
 
 
 def collate_function(settings: ConfigDict, preprocessor: Any) -> Callable[[list[Any]], Any]:
-    if (collate := getattr(preprocessor, "collate", None)) is not None:
-        return collate
     collation = dict(settings.get("collate_fn", {"type": "pseudo_collate"}))
     collation.pop("_scope_", None)
-    return partial(FUNCTIONS.get(collation.pop("type")), **collation)
+    collate = partial(FUNCTIONS.get(collation.pop("type")), **collation)
+    return (getattr(preprocessor, "collate", None) or collate) if _is_stock(collate) else collate
+
+
+def _is_stock(collate: Callable[[list[Any]], Any]) -> bool:
+    return getattr(collate, "func", None) in (pseudo_collate, default_collate)
 
 
 def aspect_ratios(dataset: Any) -> np.ndarray:

@@ -1,6 +1,9 @@
 """Copy each batch to the device while the one before it is in use."""
 
+import gc
+import os
 from collections.abc import Callable, Iterable, Iterator
+from functools import cache
 from itertools import chain, pairwise
 from typing import Any
 
@@ -30,8 +33,19 @@ def on_device(batches: Iterable[Any], device: torch.device) -> Iterator[Any]:
     if device.type == "cpu":
         return iter(batches)
     if device.type == "cuda":
+        _keep_forks_from_freeing()
         return _one_ahead(batches, device)
     return (map_tensors(lambda tensor: tensor.to(device), batch) for batch in batches)
+
+
+@cache
+def _keep_forks_from_freeing() -> None:
+    """Have forked workers leave their parent's garbage alone, such as an interrupted run.
+
+    To free a tensor that two streams have used is to call CUDA, which aborts a forked process.
+    """
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=gc.freeze)
 
 
 def _one_ahead(batches: Iterable[Any], device: torch.device) -> Iterator[Any]:
