@@ -8,6 +8,7 @@ import torch
 import torchvision
 from torch import Tensor
 
+from ...engine.loops.graphs import waits_treated_as
 from ...ops.detection.matching import match_boxes, plain_match_boxes
 from ...ops.detection.nms import nms, plain_nms
 from ...ops.detection.random_boxes import random_boxes
@@ -42,10 +43,8 @@ def _race(plan: Plan, ours: Callable[[], Any], peer: Callable[[], Any]) -> tuple
     times = {name: 1e3 * timing.median for name, timing in interleave(timers, plan.rounds).items()}
     if plan.device != "cuda":
         return ours(), times
-    torch.cuda.set_sync_debug_mode("error")
-    found = ours()
-    torch.cuda.set_sync_debug_mode("default")
-    return found, times
+    with waits_treated_as("error"):
+        return ours(), times
 
 
 def _judge_matching(plan: Plan) -> Verdict:

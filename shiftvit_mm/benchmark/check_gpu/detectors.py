@@ -9,6 +9,7 @@ from unittest.mock import patch
 import torch
 from torch import Tensor
 
+from ...engine.loops.graphs import waits_treated_as
 from ...engine.loops.loader import collate_function
 from ...engine.loops.prefetch import map_tensors
 from ...models.build import build_model, library_scope
@@ -50,11 +51,8 @@ def _check(name: str, plan: Plan) -> Verdict:
     failed = [f"{key} is off by {e:.2g}" for key, e in errors.items() if not e < _MOST_ERROR]
     if plan.device == "cuda":
         _step(models[0], batches[0], plan.dtype)  # The kernels' checks at first use do wait.
-        torch.cuda.set_sync_debug_mode("error")
-        try:
+        with waits_treated_as("error"):
             _step(models[0], batches[0], plan.dtype)
-        finally:
-            torch.cuda.set_sync_debug_mode("default")
     return dict(passed=not failed, failed=failed, errors=errors)
 
 

@@ -11,6 +11,7 @@ import torch.nn.functional as F
 from hotcoco import mask as rle
 from torch import Tensor
 
+from ...engine.loops.graphs import waits_treated_as
 from ...ops.detection.mask_targets import MaskRuns, mask_targets, plain_targets, targets_work
 from ...utils.runs import Runs
 from .compare import Verdict, all_of, autocast
@@ -77,10 +78,6 @@ def _is_within(part: dict, whole: dict) -> bool:
 def _count_waits(work: Callable[[], _Result], plan: Plan) -> tuple[_Result, int]:
     if plan.device != "cuda":
         return work(), 0
-    torch.cuda.set_sync_debug_mode("warn")
-    try:
-        with warnings.catch_warnings(record=True, action="always") as caught:
-            result = work()
-    finally:
-        torch.cuda.set_sync_debug_mode("default")
+    with waits_treated_as("warn"), warnings.catch_warnings(record=True, action="always") as caught:
+        result = work()
     return result, sum("synchronizing CUDA operation" in str(each.message) for each in caught)
