@@ -13,7 +13,6 @@ from data_builders import TASK_NAMES
 import shiftvit_mm
 from shiftvit_mm.apis import demo
 from shiftvit_mm.cli import commands, main
-from shiftvit_mm.engine.loops.val_loop import _by_size
 from shiftvit_mm.models.build import build_model
 from shiftvit_mm.tasks import SEGMENTATION
 from shiftvit_mm.utils.config_files import list_configs, load_config
@@ -79,12 +78,6 @@ def test_multi_scale_testing_gives_another_score(trained, shapes, tmp_path):
         run / "config.py", run / "last.pth", data=data, work_dir=tmp_path, tta=True
     )
     assert 0 < scored.metrics["mIoU"] != json.loads((run / "metrics.json").read_text())["mIoU"]
-
-
-def test_only_images_of_one_size_are_scored_together():
-    inputs = [torch.zeros(3, side, 8) for side in (8, 8, 9, 8)]
-    parts = _by_size({"inputs": inputs, "data_samples": list("abcd")})
-    assert [part["data_samples"] for part in parts] == [["a", "b"], ["c"], ["d"]]
 
 
 def test_the_demo_learns(tmp_path, monkeypatch, capsys):

@@ -63,6 +63,9 @@ def test_a_segmentors_scores_do_not_depend_on_the_batch(
         for path in sorted((data / folder / "val").iterdir())[1::2]:
             Image.open(path).crop((0, 0, 96, 48)).save(path)
     alone, _ = scored("segmentation", data, tta=tta)
+    if not tta:  # On a CPU, the loader's own batch is split by size.
+        _, passes = scored("segmentation", data, cfg_options={"test_dataloader.batch_size": 5})
+        assert passes[-2:] == batches
     monkeypatch.setattr(val_loop, "pixels_per_pass", lambda device: 2**23)
     together, passes = scored("segmentation", data, tta=tta)
     assert passes[-len(batches) :] == batches
