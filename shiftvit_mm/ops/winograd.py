@@ -6,6 +6,7 @@ through in chunks that stay in the cache. All maps here are (N, H, W, C).
 """
 
 from collections.abc import Iterator
+from functools import cache
 from typing import Any
 
 import torch
@@ -86,16 +87,20 @@ class _Winograd(torch.autograd.Function):
 def _convolve(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     out = memory.empty((*x.shape[:3], len(weight)), x.dtype)
     out_rows = out.view(-1, len(weight))
-    kernels = torch.ops.mkldnn._reorder_convolution_weight(
-        (_FROM_KERNEL @ weight.reshape(-1, 9).T).view(-1, x.shape[3], 1, 1),
-        *_GEOMETRY,
-        [1, _POINTS * x.shape[3], _chunk_tiles(x), 1],
-    )
+    at_points = (_FROM_KERNEL @ weight.reshape(-1, 9).T).view(-1, x.shape[3], 1, 1)
+
+    @cache
+    def packed(tiles: int) -> Tensor:
+        """oneDNN's layout depends on the tiles, and changing it costs ten times the product."""
+        shape = [1, _POINTS * x.shape[3], tiles, 1]
+        return torch.ops.mkldnn._reorder_convolution_weight(at_points, *_GEOMETRY, shape)
+
     done = 0
     for patch_pixels, tile_pixels in _chunks(x):
         raster_order = _raster_order(tile_pixels.flatten(), done)
         band = out_rows[done : done + len(raster_order)]
-        torch.index_select(_tile_outputs(x, patch_pixels, kernels), 0, raster_order, out=band)
+        outputs = _tile_outputs(x, patch_pixels, packed(len(patch_pixels)))
+        torch.index_select(outputs, 0, raster_order, out=band)
         if bias is not None:
             band += bias
         done += len(band)
