@@ -53,6 +53,27 @@ def test_winograd_equals_the_convolution_on_any_size(batch, height, width, chunk
         assert_same_conv(winograd._Winograd.apply, *inputs)
 
 
+def test_winograds_kernels_are_packed_for_each_size_of_chunk(monkeypatch):
+    """With any other, oneDNN may convert them in every call."""
+    pack, convolve = torch.ops.mkldnn._reorder_convolution_weight, winograd._tile_outputs
+    packed_for, sizes = {}, set()
+
+    def noting_pack(*arguments):
+        kernels = pack(*arguments)
+        packed_for[id(kernels)] = arguments[-1][2]
+        return kernels
+
+    def noting_convolve(x, patches, kernels):
+        sizes.add((len(patches), packed_for[id(kernels)]))
+        return convolve(x, patches, kernels)
+
+    monkeypatch.setattr(torch.ops.mkldnn, "_reorder_convolution_weight", noting_pack)
+    monkeypatch.setattr(winograd, "_tile_outputs", noting_convolve)
+    monkeypatch.setattr(winograd, "_CHUNK_VALUES", 36 * 5 * 8)
+    winograd._Winograd.apply(torch.randn(1, 20, 12, 5), torch.randn(7, 5, 3, 3), None)
+    assert sizes == {(9, 9), (6, 6)}
+
+
 def test_wide_layers_take_winograd_and_stay_accurate():
     torch.manual_seed(0)
     x, weight = torch.randn(1, 91, 93, 128).relu(), torch.randn(128, 128, 3, 3, requires_grad=True)
