@@ -7,7 +7,7 @@ from mmdet.models.task_modules import DeltaXYWHBBoxCoder
 from torch import Tensor
 
 from ...ops.detection.boxes import bbox2delta, delta2bbox, generalized_iou
-from ...ops.detection.rows import Rows, gather_rows
+from ...ops.detection.rows import Rows
 from .padded import GroundTruth
 from .sampling import Sampled
 
@@ -45,7 +45,7 @@ def box_loss_sum(head: Any, deltas: Tensor, sampled: Sampled, truth: GroundTruth
     """The sum over the positives, given (N, S, 4) deltas for the sampled boxes."""
     rows = Rows(sampled.positive)
     deltas, priors = rows.take(deltas), rows.take(sampled.boxes)
-    targets = rows.take(gather_rows(truth.boxes, sampled.objects))
+    targets = rows.take(truth.boxes.take_along_dim(sampled.objects[..., None], 1))
     if head.reg_decoded_bbox:
         deltas = delta2bbox(head.bbox_coder, priors, deltas)
     else:

@@ -12,7 +12,7 @@ from mmengine.structures import InstanceData
 from torch import Tensor
 
 from ...ops.detection.boxes import delta2bbox
-from ...ops.detection.rows import Rows, gather_rows
+from ...ops.detection.rows import Rows
 from ...ops.linear import linear
 from ...ops.modes import is_capturing
 from ...registry import MODELS
@@ -141,7 +141,7 @@ class RPNHead(stock.RPNHead):
             best.append((F.pad(scores, padding, value=-1), F.pad(index + first, padding)))
             first += level.shape[1]
         scores, index = (torch.stack(parts, dim=1) for parts in zip(*best, strict=True))
-        moves = gather_rows(torch.cat(deltas, dim=1), index.flatten(1)).view(*index.shape, 4)
+        moves = torch.cat(deltas, dim=1)[:, None].take_along_dim(index[..., None], 2)
         anchors = anchor_grid(self.prior_generator, x).boxes[index]
         boxes = delta2bbox(self.bbox_coder, anchors, moves, limits[:, None, None])
         shortest = (boxes[..., 2:] - boxes[..., :2]).amin(3)

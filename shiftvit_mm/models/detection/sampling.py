@@ -7,7 +7,6 @@ from mmdet.models.task_modules import BboxOverlaps2D, MaxIoUAssigner, RandomSamp
 from torch import Tensor
 
 from ...ops.detection.matching import match_boxes
-from ...ops.detection.rows import gather_rows
 from .padded import GroundTruth
 
 
@@ -81,7 +80,7 @@ def sample_boxes(
     index = torch.cat([positives, negatives], 1).gather(1, order)
     slots = torch.arange(order.shape[1], device=boxes.device)
     return Sampled(
-        gather_rows(boxes, index),
+        boxes.take_along_dim(index[..., None], 1),
         index - added,
         objects.gather(1, index),
         slots < count,

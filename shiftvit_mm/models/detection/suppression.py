@@ -5,7 +5,6 @@ from typing import Any
 from torch import Tensor
 
 from ...ops.detection.nms import nms
-from ...ops.detection.rows import gather_rows
 
 
 def is_plain_nms(cfg: Any) -> bool:
@@ -41,4 +40,5 @@ def suppress(
         scores.flatten(1).where(kept.view(len(boxes), -1), -1).sort(descending=True, stable=True)
     )
     scores, index = (part[:, :limit] for part in ranked)
-    return gather_rows(boxes.flatten(1, 2), index), scores, index // boxes.shape[2], scores >= 0
+    best = boxes.flatten(1, 2).take_along_dim(index[..., None], 1)
+    return best, scores, index // boxes.shape[2], scores >= 0

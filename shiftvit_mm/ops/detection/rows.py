@@ -4,12 +4,6 @@ import torch
 from torch import Tensor
 
 
-def gather_rows(x: Tensor, index: Tensor) -> Tensor:
-    """`x[n, index[n, k]]` for every n and k."""
-    trailing = x.shape[2:]
-    return x.gather(1, index.view(*index.shape, *[1] * len(trailing)).expand(-1, -1, *trailing))
-
-
 def skips_padding(valid: Tensor) -> bool:
     """A CPU reads the mask for free. Only with our kernels can a GPU's step do without waits."""
     return valid.device.type not in ("cuda", "meta")
