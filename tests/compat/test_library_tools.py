@@ -92,6 +92,8 @@ def test_a_run_is_scored_drawn_and_analysed(library, task, out, tool, trained, t
     tools = f"{library}::analysis_tools"
     settings = ["dataset.indices=2", "num_workers=0", "persistent_workers=False"]
     options = [f"{loop}_dataloader.{setting}" for loop in ("train", "test") for setting in settings]
+    # In one process, mmengine mixes up the visualizers of runs with one name and second.
+    options.append(f"experiment_name={library}")
     for command in (
         [f"{library}::test.py", config, weights, "--out", out, "--show-dir", tmp_path / "shown"],
         [f"{tools}/confusion_matrix.py", config, out, "."],
